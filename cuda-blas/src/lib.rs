@@ -26,7 +26,7 @@ mod blas;
 mod element;
 mod errata;
 mod error;
-mod fp8;
+
 mod gemm;
 mod grouped;
 mod handle;

@@ -4,7 +4,7 @@
 //! conflicting work across streams and threads, on the device, and frees nothing that is in use.
 //!
 //! ```
-//! use cuda_driver::{Context, Enqueue};
+//! use cuda_driver::Context;
 //!
 //! let ctx = Context::new(0)?;
 //! let (first, second) = (ctx.stream()?, ctx.stream()?);
@@ -20,56 +20,44 @@
 //! |---|---|
 //! | pick a GPU | [`Device`], [`Context`] |
 //! | hold data | [`Buffer`], [`PinnedBuffer`], [`View`], [`ViewMut`], [`MemoryPool`] |
-//! | queue work | [`Stream`], [`Enqueue`], [`Kernel`], [`LaunchConfig`] |
+//! | choose an element type | any `bytemuck::Pod`, such as `half::f16`, [`F8E4M3`] or [`Complex`] |
+//! | queue work | [`Stream`], [`Kernel`], [`LaunchConfig`] |
 //! | wait for it | [`Event`], [`Completion`] |
-//! | replay it | [`Stream::capture`], [`Context::capture`], [`Graph`] |
-//! | work with another library | [`RawCall`], [`Enqueue::submit`], [`Tracked`], [`Stream::from_raw`], [`Buffer::from_raw`] |
+//! | replay it | [`Stream::capture`], [`Graph`] |
+//! | work with another library | [`Stream::submit`], [`Tracked`], [`Stream::from_raw`], [`Buffer::from_raw`] |
 
-mod access;
-mod across;
-mod completion;
-mod context;
-mod device;
-#[cfg(feature = "dlpack")]
-pub mod dlpack;
-mod enqueue;
-mod error;
-mod event;
+// The layers. Each uses only those before it in this order: base, raw, ordering, runtime, memory,
+// kernel, graph, interop.
+mod base;
 mod graph;
+mod interop;
 mod kernel;
-mod lifeline;
 mod memory;
-mod module;
 mod ordering;
-mod profiler;
 mod raw;
-mod raw_call;
-mod resource;
-mod spoiled;
-mod stream;
-mod sync;
-mod tensor_map;
+mod runtime;
 
-pub use access::Access;
-pub use completion::Completion;
-pub use context::Context;
-pub use device::{ComputeCapability, Device};
-pub use enqueue::Enqueue;
-pub use error::{Error, ErrorKind, Result};
-pub use event::Event;
-pub use graph::{Capture, Graph, GraphPool};
+pub use base::{Diagnostic, Dim3, Error, ErrorKind, Extent, F8E4M3, F8E5M2, Result, Severity};
+pub use graph::{Graph, GraphPool};
+#[cfg(feature = "dlpack")]
+pub use interop::dlpack;
+pub use interop::{Operand, Tracked};
 pub use kernel::{
-    Arg, ArgList, Args, Dim3, Dynamic, Extent, In, InOut, InPlace, Kernel, LaunchConfig, Param,
-    ParamInfo, Parameter, Passing, Signature,
+    Arg, ArgList, Args, BoundMap, Dynamic, In, InOut, InPlace, Kernel, LaunchConfig, Module,
+    Parameter, Signature, TensorLayout, TensorMap,
 };
-#[doc(hidden)]
-pub use lifeline::Lifeline;
 pub use memory::{
     Buffer, CastError, Memory, MemoryPool, MemoryStats, OnDevice, Pinned, PinnedBuffer, ReadGuard,
     Region2d, Registered, View, ViewMut, WriteGuard,
 };
-pub use module::Module;
-pub use raw_call::RawCall;
-pub use resource::Tracked;
-pub use stream::Stream;
-pub use tensor_map::{BoundMap, TensorLayout, TensorMap};
+pub use num_complex::Complex;
+pub use raw::{ComputeCapability, Device};
+pub use runtime::{Access, Completion, Context, Event, Stream};
+
+/// What the other crates of cuda-safe need of this one. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::base::Class;
+    pub use crate::kernel::Passing;
+    pub use crate::runtime::Lifeline;
+}

@@ -1,11 +1,7 @@
 //! Capturing work once and replaying it.
 
-mod accesses;
 mod capture;
-mod eager;
-mod handles;
 mod order;
-mod pieces;
 mod pool;
 
 use std::ffi::CString;
@@ -14,18 +10,13 @@ use std::{fmt, mem, ptr};
 
 use cuda_sys::driver::CUgraphExec;
 
-pub use capture::Capture;
-pub(crate) use pool::Block;
 pub use pool::GraphPool;
 
-use self::accesses::Accesses;
-use self::handles::{Executable, Template};
 use self::order::Order;
-use self::pool::Footprint;
-use crate::error::invalid;
-use crate::raw::call;
-use crate::sync::{Mutex, lock, unlocked};
-use crate::{Context, Result, Stream};
+use crate::base::{Mutex, Result, invalid, lock, unlocked};
+use crate::ordering::Footprint;
+use crate::raw::{Executable, Template, call};
+use crate::runtime::{Context, Retained, Stream};
 
 /// Captured work, which [`Stream::replay`] queues with one driver call.
 ///
@@ -35,13 +26,13 @@ use crate::{Context, Result, Stream};
 /// NVIDIA's manual: [Graph Management](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
 ///
 /// ```
-/// use cuda_driver::{Context, Enqueue};
+/// use cuda_driver::Context;
 ///
 /// let ctx = Context::new(0)?;
 /// let stream = ctx.stream()?;
 /// let mut input = stream.alloc_zeroed::<i32>(2)?;
 /// let mut output = stream.alloc_zeroed::<i32>(2)?;
-/// let graph = ctx.capture(|capture| capture.copy(&input, &mut output))?;
+/// let (graph, ()) = stream.capture(&ctx.graph_pool(), || stream.copy(&input, &mut output))?;
 ///
 /// stream.upload_into(&[4, 2], &mut input)?;
 /// stream.replay(&graph)?;
@@ -53,10 +44,12 @@ pub struct Graph {
     executable: Executable,
     /// The driver's graph objects are not thread-safe.
     template: Mutex<Template>,
-    accesses: Accesses,
+    retained: Retained,
     order: Order,
-    /// The memory that it uses in a pool.
-    footprint: Option<Footprint>,
+    /// The bytes that it writes in its pool.
+    footprint: Footprint,
+    /// After `retained`, whose drop stamps the last replay that the pool's memory must outlast.
+    pool: GraphPool,
 }
 
 impl Stream {
@@ -70,18 +63,16 @@ impl Stream {
         self.refuse_in_capture("replay a graph")?;
         let primary = self.context.primary();
         let _entered = primary.enter()?;
-        for lifeline in &graph.accesses.lifelines {
+        for lifeline in &graph.retained.lifelines {
             lifeline.check().and_then(|()| self.context.refuse_spoiled(&[]))?;
         }
-        graph.order.submit(self, &graph.accesses, || {
-            graph.accesses.blocks.iter().try_for_each(|block| block.check_current())?;
+        graph.order.submit(self, &graph.retained, || {
+            graph.retained.results.iter().try_for_each(|result| result.tracker.check_current())?;
             let stream = self.lane.stream.handle();
             // SAFETY: both handles are live, one thread launches the graph at a time, and its
             // resources are retained and ordered.
             let launched = unsafe { call!(primary, cuGraphLaunch(graph.as_raw(), stream)) };
-            if let Some(footprint) = &graph.footprint {
-                footprint.note_replay(launched.is_ok());
-            }
+            graph.footprint.note_replay(launched.is_ok());
             launched
         })
     }
@@ -90,7 +81,7 @@ impl Stream {
 impl Graph {
     /// The context that it runs in.
     pub fn context(&self) -> &Context {
-        &self.executable.context
+        self.pool.context()
     }
 
     /// Prepares it on the device, behind the work on `stream`, so that its first replay is as quick
@@ -147,8 +138,8 @@ impl Drop for Graph {
         let is_gone = self.executable.destroy() & unlocked(&mut self.template).destroy();
         // A library whose work waits for others may also wait for its graphs to be destroyed, as NCCL
         // does, so releasing its objects would hang.
-        if !is_gone && !self.accesses.lifelines.is_empty() {
-            mem::forget(mem::take(&mut self.accesses));
+        if !is_gone && !self.retained.lifelines.is_empty() {
+            mem::forget(mem::take(&mut self.retained));
         }
     }
 }

@@ -4,26 +4,27 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::accesses::Accesses;
+use crate::base::Result;
 use crate::ordering::{LaneRef, Replays};
-use crate::{Context, Result, Stream};
+use crate::runtime::{Context, Retained, Stream};
 
 pub(super) struct Order {
-    /// By device, which is the order that all threads lock in. The graph's own context has one.
+    /// One for the graph's own context, and one for each other context whose buffers it uses. They
+    /// are sorted by device, because all threads must take their locks in that order.
     parts: Vec<Part>,
 }
 
 struct Part {
     context: Context,
-    /// Of that context's resources, among the graph's accesses.
+    /// Where this context's resources are in the graph's list, which is sorted by device too.
     positions: Range<usize>,
     replays: Replays,
 }
 
 impl Order {
-    /// Sorts `accesses`, to which nothing is added afterwards.
-    pub(super) fn new(context: &Context, accesses: &mut Accesses) -> Self {
-        let list = &mut accesses.list;
+    /// Sorts `retained`, to which nothing is added afterwards.
+    pub(super) fn new(context: &Context, retained: &mut Retained) -> Self {
+        let list = &mut retained.list;
         let device = |context: &Context| context.device().ordinal();
         list.sort_unstable_by_key(|(resource, _)| device(&resource.context));
         let mut contexts: Vec<&Context> = list.iter().map(|(it, _)| &it.context).collect();
@@ -43,15 +44,14 @@ impl Order {
     }
 
     /// Runs `launch` once `stream` follows every conflicting use. Its context is current.
-    #[inline]
     pub(super) fn submit(
         &self,
         stream: &Stream,
-        accesses: &Accesses,
+        retained: &Retained,
         launch: impl Fn() -> Result<()>,
     ) -> Result<()> {
         if let [own] = &self.parts[..] {
-            return own.submit(stream.lane, accesses, launch);
+            return own.submit(stream.lane, retained, launch);
         }
         let (mut stand_ins, mut lanes) = (Vec::new(), SmallVec::<[_; 8]>::new());
         for part in &self.parts {
@@ -64,30 +64,30 @@ impl Order {
             }
             lanes.push((part, lane));
         }
-        nest(&lanes, accesses, &|| stream.bridge(&stand_ins, &launch))
+        nest(&lanes, retained, &|| stream.bridge(&stand_ins, &launch))
     }
 }
 
 fn nest(
     parts: &[(&Part, LaneRef)],
-    accesses: &Accesses,
+    retained: &Retained,
     launch: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
     let [(part, lane), rest @ ..] = parts else { return launch() };
     let _entered = part.context.primary().enter()?;
-    part.submit(*lane, accesses, || nest(rest, accesses, launch))
+    part.submit(*lane, retained, || nest(rest, retained, launch))
 }
 
 impl Part {
     fn submit(
         &self,
         lane: LaneRef,
-        accesses: &Accesses,
+        retained: &Retained,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let access = |position: usize| {
-            let (resource, mode) = &accesses.list[self.positions.start + position];
-            (&resource.tracker, *mode)
+            let (resource, mode) = &retained.list[self.positions.start + position];
+            (resource.tracker.whole(), *mode)
         };
         self.replays.submit(lane, access, launch)?
     }

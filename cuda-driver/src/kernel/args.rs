@@ -6,28 +6,33 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
+use super::parameter::Describe;
 use super::signature::for_each_tuple;
-use super::{In, InOut, InPlace, Kernel};
+use super::signature::sealed::Param;
+use super::tensor_map::Encoded;
+use super::{BoundMap, In, InOut, InPlace, Kernel, TensorMap};
+use crate::base::Result;
+use crate::memory::{Buffer, Memory, View, ViewMut};
 use crate::ordering::Mode;
-use crate::tensor_map::Encoded;
-use crate::{Access, BoundMap, Buffer, Memory, Result, TensorMap, View, ViewMut};
+use crate::runtime::Access;
 
 /// A value for the parameter `P`.
 ///
 /// | Parameter | Argument |
 /// |---|---|
 /// | a `Pod` type | that type |
-/// | [`In<T>`] | `&Buffer<T>`, `&Arc<Buffer<T>>`, `View<T>`, `&View<T>`, `&ViewMut<T>`, [`InPlace<T>`] |
+/// | [`In<T>`] | `&Buffer<T>`, `&Arc<Buffer<T>>`, `View<T>`, `&View<T>`, `&ViewMut<T>` |
 /// | [`InOut<T>`] | `&mut Buffer<T>`, `ViewMut<T>`, `&mut ViewMut<T>`, [`InPlace<T>`] |
 /// | [`TensorMap`] | [`BoundMap`] |
 ///
 /// A pointer also takes an `Option` of these, where `None` is null. The buffer may be
-/// [pinned](crate::PinnedBuffer), and the kernel then reaches it over the bus.
+/// [pinned](crate::PinnedBuffer), and the kernel then reaches it over the bus. In a launch, whatever
+/// fits `InOut<T>` also fits `In<T>`.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` does not fit the kernel parameter `{P}`",
-    note = "`In<T>` takes `&Buffer<T>` or a view, and `InOut<T>` takes `&mut Buffer<T>` or a mutable view"
+    message = "`{Self}` cannot be a kernel's argument",
+    note = "pass a `bytemuck::Pod` value, `&buffer` or `&mut buffer`"
 )]
-pub trait Arg<P>: sealed::Arg<P> {}
+pub trait Arg<P>: sealed::Fits<P> {}
 
 /// The arguments for the signature `S`: a tuple of [`Arg`]s, or `&ArgList` for
 /// [`Dynamic`](crate::Dynamic).
@@ -38,9 +43,17 @@ pub trait Arg<P>: sealed::Arg<P> {}
 pub trait Args<S>: sealed::Args<S> {}
 
 pub(super) mod sealed {
-    use super::{Access, Kernel, Result, c_void};
+    use super::{Access, Describe, Kernel, Result, c_void};
 
-    pub trait Arg<P> {
+    /// Each argument is an [`Arg`](super::Arg) of one parameter, so that `ArgList::push` can infer it.
+    /// This trait adds the others that it fits, for when the signature tells.
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` does not fit the kernel parameter `{P}`",
+        note = "`In<T>` takes `&Buffer<T>` or a view, and `InOut<T>` takes `&mut Buffer<T>` or a mutable view"
+    )]
+    pub trait Fits<P> {
+        const DESCRIBE: Describe;
+
         /// What the kernel receives.
         type Passed: bytemuck::Pod;
 
@@ -61,7 +74,9 @@ pub(super) mod sealed {
 
 impl<T: Pod> Arg<T> for T {}
 
-impl<T: Pod> sealed::Arg<T> for T {
+impl<T: Pod> sealed::Fits<T> for T {
+    const DESCRIBE: Describe = T::describe;
+
     type Passed = T;
 
     #[inline]
@@ -77,7 +92,9 @@ impl<T: Pod> sealed::Arg<T> for T {
 
 impl Arg<TensorMap> for BoundMap<'_> {}
 
-impl sealed::Arg<TensorMap> for BoundMap<'_> {
+impl sealed::Fits<TensorMap> for BoundMap<'_> {
+    const DESCRIBE: Describe = TensorMap::describe;
+
     type Passed = Encoded;
 
     #[inline]
@@ -91,11 +108,12 @@ impl sealed::Arg<TensorMap> for BoundMap<'_> {
     }
 }
 
-macro_rules! pointer_args {
-    ($param:ident, $mode:ident: $($arg:ty => |$value:ident| $view:expr;)*) => {$(
-        impl<T: Pod, M: Memory> Arg<$param<T>> for $arg {}
+/// Lets `$arg`, and an `Option` of it, fit the parameter `$param`.
+macro_rules! fits_pointer {
+    ($param:ident, $mode:ident, $arg:ty, $value:ident, $view:expr) => {
+        impl<T: Pod, M: Memory> sealed::Fits<$param<T>> for $arg {
+            const DESCRIBE: Describe = $param::<T>::describe;
 
-        impl<T: Pod, M: Memory> sealed::Arg<$param<T>> for $arg {
             type Passed = CUdeviceptr;
 
             #[inline]
@@ -111,34 +129,50 @@ macro_rules! pointer_args {
             }
         }
 
-        impl<T: Pod, M: Memory> Arg<$param<T>> for Option<$arg> {}
+        impl<T: Pod, M: Memory> sealed::Fits<$param<T>> for Option<$arg> {
+            const DESCRIBE: Describe = $param::<T>::describe;
 
-        impl<T: Pod, M: Memory> sealed::Arg<$param<T>> for Option<$arg> {
             type Passed = CUdeviceptr;
 
             #[inline]
             fn passed(&self) -> CUdeviceptr {
-                self.as_ref().map_or(0, sealed::Arg::<$param<T>>::passed)
+                self.as_ref().map_or(0, sealed::Fits::<$param<T>>::passed)
             }
 
             #[inline]
             fn access(&self) -> Access<'_> {
-                self.as_ref().map_or(Access::none(), sealed::Arg::<$param<T>>::access)
+                self.as_ref().map_or(Access::none(), sealed::Fits::<$param<T>>::access)
             }
         }
+    };
+}
+
+macro_rules! shared_args {
+    ($($arg:ty => |$value:ident| $view:expr;)*) => {$(
+        impl<T: Pod, M: Memory> Arg<In<T>> for $arg {}
+        impl<T: Pod, M: Memory> Arg<In<T>> for Option<$arg> {}
+        fits_pointer!(In, Read, $arg, $value, $view);
     )*};
 }
 
-pointer_args! { In, Read:
+macro_rules! exclusive_args {
+    ($($arg:ty => |$value:ident| $view:expr;)*) => {$(
+        impl<T: Pod, M: Memory> Arg<InOut<T>> for $arg {}
+        impl<T: Pod, M: Memory> Arg<InOut<T>> for Option<$arg> {}
+        fits_pointer!(InOut, Write, $arg, $value, $view);
+        fits_pointer!(In, Read, $arg, $value, $view);
+    )*};
+}
+
+shared_args! {
     &Buffer<T, M> => |buffer| buffer.view();
     &Arc<Buffer<T, M>> => |buffer| buffer.view();
     View<'_, T, M> => |view| view;
     &View<'_, T, M> => |view| view;
     &ViewMut<'_, T, M> => |view| view;
-    InPlace<'_, T, M> => |both| both;
 }
 
-pointer_args! { InOut, Write:
+exclusive_args! {
     &mut Buffer<T, M> => |buffer| buffer.view();
     ViewMut<'_, T, M> => |view| view;
     &mut ViewMut<'_, T, M> => |view| view;
@@ -147,10 +181,10 @@ pointer_args! { InOut, Write:
 
 macro_rules! tuple_args {
     ($(($param:ident $arg:ident $index:tt))*) => {
-        impl<$($param, $arg: Arg<$param>),*> Args<($($param,)*)> for ($($arg,)*) {}
+        impl<$($param, $arg: sealed::Fits<$param>),*> Args<($($param,)*)> for ($($arg,)*) {}
 
-        impl<$($param, $arg: Arg<$param>),*> sealed::Args<($($param,)*)> for ($($arg,)*) {
-            #[inline(always)]
+        impl<$($param, $arg: sealed::Fits<$param>),*> sealed::Args<($($param,)*)> for ($($arg,)*) {
+            #[inline]
             fn lend(
                 &self,
                 kernel: &Kernel<($($param,)*)>,

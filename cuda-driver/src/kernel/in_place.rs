@@ -5,8 +5,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use crate::memory::Span;
-use crate::{Buffer, Memory, OnDevice, ViewMut};
+use crate::memory::{Buffer, Memory, OnDevice, Span, ViewMut};
 
 /// An exclusive borrow that can be copied, and passed for any number of a kernel's
 /// [`In`](crate::In) and [`InOut`](crate::InOut) parameters.
@@ -15,7 +14,7 @@ use crate::{Buffer, Memory, OnDevice, ViewMut};
 /// elementwise kernel is, unless it declares them `__restrict__`.
 ///
 /// ```no_run
-/// # use cuda_driver::{Buffer, Enqueue, In, InOut, Kernel, Result, Stream};
+/// # use cuda_driver::{Buffer, In, InOut, Kernel, Result, Stream};
 /// # fn run(stream: &Stream, relu: &Kernel<(In<f32>, InOut<f32>, u32)>, x: &mut Buffer<f32>) -> Result<()> {
 /// let (n, x) = (x.len() as u32, x.in_place());
 /// // SAFETY: each thread reads one element and then writes it.

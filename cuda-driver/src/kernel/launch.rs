@@ -6,76 +6,102 @@ use std::ptr;
 use cuda_sys::driver::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUstream};
 use smallvec::SmallVec;
 
-use super::{Args, Dim3, Function, Kernel, LaunchConfig};
-use crate::enqueue::Target;
-use crate::error::invalid;
-use crate::raw::call;
-use crate::{Access, ComputeCapability, Error, ErrorKind, Result};
+use super::{Args, Function, Kernel, LaunchConfig, Signature};
+use crate::base::{Dim3, Error, ErrorKind, Result, invalid};
+use crate::raw::{ComputeCapability, call};
+use crate::runtime::{Access, Stream};
 
-/// # Safety
-///
-/// As for [`Enqueue::launch`](crate::Enqueue::launch).
-#[inline(always)]
-pub(crate) unsafe fn launch<S>(
-    queue: Target<'_>,
-    kernel: &Kernel<S>,
-    config: &LaunchConfig,
-    args: impl Args<S>,
-) -> Result<()> {
-    let function = &*kernel.function;
-    function.check(config)?;
-    args.lend(
-        kernel,
-        #[inline(always)]
-        |params, accesses| {
-            let params = params.as_mut_ptr();
+impl Stream {
+    /// Launches `kernel`. An [`In`](crate::In) parameter takes `&buffer` or a view, and an
+    /// [`InOut`](crate::InOut) takes `&mut buffer` or a mutable view. After
+    /// [`Context::enable_peer_access`](crate::Context::enable_peer_access), the buffer may be the peer's.
+    ///
+    /// # Safety
+    ///
+    /// - `S` matches the kernel's parameters, where whatever made `kernel` could not check that.
+    /// - With this configuration and these arguments the kernel is free of undefined behaviour. It
+    ///   stays within each view, writes only through `InOut`, and reaches no other memory but its
+    ///   module's variables (see [`launch_reaching`](Self::launch_reaching)). Under capture this
+    ///   holds for every replay, whatever the buffers hold.
+    /// - A variable of its module that the kernel writes is never passed to
+    ///   [`Module::constant`](crate::Module::constant). Launches on different streams may overlap
+    ///   in their use of it, until [`Module::global`](crate::Module::global) has been called.
+    /// - No other thread makes the module's first call of `global` or `constant` meanwhile.
+    /// - Lists that hold copies of one [`InPlace`](crate::InPlace) are launched by one thread at a time.
+    /// - With [`programmatic_dependency`](LaunchConfig::programmatic_dependency), the kernel runs
+    ///   `griddepcontrol.wait` before it touches any buffer, and before it ends.
+    #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
+    pub unsafe fn launch<S: Signature>(
+        &self,
+        kernel: &Kernel<S>,
+        config: LaunchConfig,
+        args: impl Args<S>,
+    ) -> Result<()> {
+        // SAFETY: there is a pointer for each argument, and the caller vouches for the kernel.
+        args.lend(kernel, |params, accesses| unsafe {
+            kernel.function.launch(self, &config, params.as_mut_ptr(), accesses)
+        })
+    }
+
+    /// As [`launch`](Self::launch), for a kernel that also reaches memory through addresses in a
+    /// table or a struct. That memory is ordered, and kept alive by a graph, as an argument is.
+    ///
+    /// ```no_run
+    /// # use cuda_driver::{Buffer, In, Kernel, LaunchConfig, Result, Stream};
+    /// # fn run(stream: &Stream, bump: &Kernel<(In<u64>,)>, pages: &mut [Buffer<f32>]) -> Result<()> {
+    /// let addresses: Vec<u64> = pages.iter().map(Buffer::as_raw).collect();
+    /// let table = stream.upload(&addresses)?;
+    /// let reached: Vec<_> = pages.iter_mut().map(Buffer::write_access).collect();
+    /// // SAFETY: each thread writes the first element of one page.
+    /// unsafe { stream.launch_reaching(bump, LaunchConfig::new(1, table.len()), (&table,), &reached) }
+    /// # }
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// As for `launch`, but the kernel may also read and write what `reached` declares.
+    pub unsafe fn launch_reaching<S: Signature>(
+        &self,
+        kernel: &Kernel<S>,
+        config: LaunchConfig,
+        args: impl Args<S>,
+        reached: &[Access<'_>],
+    ) -> Result<()> {
+        args.lend(kernel, |params, direct| {
+            let accesses: SmallVec<[Access<'_>; 32]> =
+                direct.iter().chain(reached).map(Access::duplicate).collect();
             // SAFETY: there is a pointer for each argument, and the caller vouches for the kernel.
-            unsafe {
-                if queue.context().owns_all(accesses) {
-                    return queue
-                        .submit_own(accesses, |stream| function.enqueue(config, params, stream))?;
-                }
-                // A copy, so that the usual case need not put the accesses in memory.
-                let mut copies = Vec::with_capacity(accesses.len());
-                accesses.iter().for_each(|access| copies.push(access.duplicate()));
-                function.submit_reaching(queue, *config, params, [&copies, &[]])
-            }
-        },
-    )
-}
-
-/// # Safety
-///
-/// As for [`Enqueue::launch_reaching`](crate::Enqueue::launch_reaching).
-pub(crate) unsafe fn launch_reaching<S>(
-    queue: Target<'_>,
-    kernel: &Kernel<S>,
-    config: &LaunchConfig,
-    args: impl Args<S>,
-    reached: &[Access<'_>],
-) -> Result<()> {
-    let function = &*kernel.function;
-    function.check(config)?;
-    // SAFETY: there is a pointer for each argument, and the caller vouches for the kernel.
-    args.lend(kernel, |params, direct| unsafe {
-        function.submit_reaching(queue, *config, params.as_mut_ptr(), [direct, reached])
-    })
+            unsafe { kernel.function.launch(self, &config, params.as_mut_ptr(), &accesses) }
+        })
+    }
 }
 
 impl LaunchConfig {
-    #[inline]
     fn has_options(&self) -> bool {
-        self.cooperative | self.needs_attributes()
+        self.cooperative || self.needs_attributes()
     }
 
-    #[inline]
     fn needs_attributes(&self) -> bool {
-        self.cluster.is_some() | self.programmatic_dependency
+        self.cluster.is_some() || self.programmatic_dependency
     }
 }
 
 impl Function {
-    #[inline(always)]
+    /// # Safety
+    ///
+    /// `params` points to the arguments, and the kernel may run with them and with `accesses`.
+    unsafe fn launch(
+        &self,
+        stream: &Stream,
+        config: &LaunchConfig,
+        params: *mut *mut c_void,
+        accesses: &[Access<'_>],
+    ) -> Result<()> {
+        self.check(config)?;
+        // SAFETY: the configuration is checked, and the caller vouches for the rest.
+        stream.enqueue_reaching_peers(accesses, |raw| unsafe { self.enqueue(config, params, raw) })
+    }
+
     fn check(&self, config: &LaunchConfig) -> Result<()> {
         let limits = &self.module.context().0.limits;
         let LaunchConfig { grid, block, .. } = *config;
@@ -142,7 +168,6 @@ impl Function {
     /// # Safety
     ///
     /// `config` passed `check`, `params` points to the arguments, and the kernel may run with them.
-    #[inline(always)]
     unsafe fn enqueue(
         &self,
         config: &LaunchConfig,
@@ -173,25 +198,6 @@ impl Function {
             }
         };
         result.map_err(|error| self.explain(error))
-    }
-
-    /// For a launch that reaches more than its arguments, or a peer's memory.
-    ///
-    /// # Safety
-    ///
-    /// As for [`enqueue`](Self::enqueue).
-    unsafe fn submit_reaching(
-        &self,
-        queue: Target<'_>,
-        config: LaunchConfig,
-        params: *mut *mut c_void,
-        accesses: [&[Access<'_>]; 2],
-    ) -> Result<()> {
-        let all: SmallVec<[Access<'_>; 32]> =
-            accesses.into_iter().flatten().map(Access::duplicate).collect();
-        // SAFETY: promised by the caller.
-        let mut enqueue = |stream| unsafe { self.enqueue(&config, params, stream) };
-        queue.submit_reaching_peers(&all, &mut enqueue)
     }
 
     #[cold]

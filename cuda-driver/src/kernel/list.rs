@@ -4,14 +4,13 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::{fmt, mem, ptr};
 
-use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::args::sealed;
 use super::parameter::Describe;
-use super::signature::sealed::Param as Describable;
-use super::{Arg, Args, Dynamic, In, InOut, Kernel, Param, Parameter};
-use crate::{Access, Error, ErrorKind, Result, View, ViewMut};
+use super::{Arg, Args, Dynamic, Function, Kernel};
+use crate::base::Result;
+use crate::runtime::Access;
 
 /// Aligned for any type of argument.
 type Slot = u128;
@@ -19,10 +18,10 @@ type Slot = u128;
 const INLINE_ARGS: usize = 24;
 
 /// The arguments of a [`Kernel<Dynamic>`], for compilers and frameworks that learn a kernel's
-/// signature at run time. Pass `&list` to [`launch`](crate::Enqueue::launch), any number of times.
+/// signature at run time. Pass `&list` to [`launch`](crate::Stream::launch), any number of times.
 ///
-/// Their number and sizes are checked at launch, where the module tells them. So are their types,
-/// if the kernel has [`parameters`](Kernel::parameters).
+/// Each launch checks them against the kernel's [`parameters`](Kernel::parameters), as a signature
+/// would be. Beyond what a signature allows, a buffer of `u8` fits any pointer.
 ///
 /// ```
 /// # use cuda_driver::{ArgList, Context};
@@ -76,60 +75,24 @@ impl<'a> ArgList<'a> {
     }
 
     /// Adds anything that a typed launch [takes](Arg): a value, a buffer or view to read or to write,
-    /// or an `Option` of one. An [`InPlace`](crate::InPlace) fits both kinds of pointer, so it needs
-    /// `push::<In<T>>` or `push::<InOut<T>>`.
-    #[inline(always)]
-    pub fn push<P: Param>(&mut self, argument: impl Arg<P> + 'a) -> &mut Self {
-        // SAFETY: an argument's access is to the buffer that it borrows, which lasts for `'a`.
-        unsafe { self.keep(argument.access()) };
-        self.push_typed(bytemuck::bytes_of(&argument.passed()), Some(<P as Describable>::info))
-    }
-
-    /// Adds an argument passed by value.
-    #[inline(always)]
-    pub fn push_value<T: Pod>(&mut self, value: T) -> &mut Self {
-        self.push::<T>(value)
+    /// or an `Option` of one.
+    #[inline]
+    pub fn push<P, A: Arg<P> + 'a>(&mut self, argument: A) -> &mut Self {
+        let access = argument.access();
+        if access.resource().is_some() {
+            // SAFETY: only the lifetime changes. The access is to the buffer that the argument borrows
+            // for `'a`, and the list cannot be used after that.
+            self.accesses.push(unsafe { mem::transmute::<Access<'_>, Access<'static>>(access) });
+        }
+        self.push_typed(bytemuck::bytes_of(&argument.passed()), Some(A::DESCRIBE))
     }
 
     /// Adds an argument passed by value, whose type is known only at run time.
-    #[inline(always)]
     pub fn push_bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.push_typed(bytes, None)
     }
 
-    /// Adds a pointer that the kernel only reads through.
-    #[inline(always)]
-    pub fn push_in<T: Pod>(&mut self, view: impl Into<View<'a, T>>) -> &mut Self {
-        self.push::<In<T>>(view.into())
-    }
-
-    /// Adds a pointer that the kernel may read and write through.
-    #[inline(always)]
-    pub fn push_in_out<T: Pod>(&mut self, view: impl Into<ViewMut<'a, T>>) -> &mut Self {
-        self.push::<InOut<T>>(view.into())
-    }
-
-    /// Declares memory that the kernel reaches indirectly, as
-    /// [`launch_reaching`](crate::Enqueue::launch_reaching) does. It adds no argument.
     #[inline]
-    pub fn declare(&mut self, access: Access<'a>) -> &mut Self {
-        // SAFETY: it lasts for `'a`.
-        unsafe { self.keep(access) };
-        self
-    }
-
-    /// # Safety
-    ///
-    /// What `access` refers to is borrowed for `'a`.
-    #[inline(always)]
-    unsafe fn keep(&mut self, access: Access<'_>) {
-        if access.resource().is_some() {
-            // SAFETY: only the lifetime changes, and the list cannot be used after `'a`.
-            self.accesses.push(unsafe { mem::transmute::<Access<'_>, Access<'static>>(access) });
-        }
-    }
-
-    #[inline(always)]
     fn push_typed(&mut self, bytes: &[u8], describe: Option<Describe>) -> &mut Self {
         let mut slot: Slot = 0;
         match bytemuck::bytes_of_mut(&mut slot).get_mut(..bytes.len()) {
@@ -151,27 +114,13 @@ impl<'a> ArgList<'a> {
 impl Args<Dynamic> for &ArgList<'_> {}
 
 impl sealed::Args<Dynamic> for &ArgList<'_> {
-    #[inline(always)]
     fn lend(
         &self,
         kernel: &Kernel<Dynamic>,
         launch: impl FnOnce(&mut [*mut c_void], &[Access<'_>]) -> Result<()>,
     ) -> Result<()> {
         let arguments = self.arguments.as_slice();
-        match kernel.parameters() {
-            None => check_sizes(kernel, arguments)?,
-            Some(parameters) => {
-                let is_known = |(argument, parameter): (&Argument, &Parameter)| {
-                    parameter.has_accepted(argument.describe)
-                };
-                if arguments.is_empty()
-                    || arguments.len() != parameters.len()
-                    || !arguments.iter().zip(parameters).all(is_known)
-                {
-                    check_types(kernel, parameters, arguments)?;
-                }
-            }
-        }
+        check(&kernel.function, arguments)?;
         let (mut inline, mut spilled) = ([ptr::null_mut(); INLINE_ARGS], Vec::new());
         let pointers = inline.get_mut(..arguments.len()).unwrap_or_else(|| {
             spilled.resize(arguments.len(), ptr::null_mut());
@@ -190,31 +139,17 @@ impl sealed::Args<Dynamic> for &ArgList<'_> {
     }
 }
 
-#[inline]
-fn check_sizes(kernel: &Kernel<Dynamic>, arguments: &[Argument]) -> Result<()> {
-    kernel.function.check_sizes(arguments.iter().map(|it| (it.size, "the argument")))
-}
-
-#[cold]
-fn check_types(
-    kernel: &Kernel<Dynamic>,
-    parameters: &[Parameter],
-    arguments: &[Argument],
-) -> Result<()> {
-    let name = kernel.function.display_name();
-    if arguments.len() != parameters.len() {
-        let declared: Vec<String> = parameters.iter().map(Parameter::to_string).collect();
-        let (declared, given) = (declared.join(", "), arguments.len());
-        let message = format!("{name} takes ({declared}), and was given {given} arguments");
-        return Err(Error::new(ErrorKind::Signature, message));
+fn check(function: &Function, arguments: &[Argument]) -> Result<()> {
+    let types = || arguments.iter().map(|it| it.describe);
+    let check_sizes = || function.check_sizes(arguments.iter().map(|it| (it.size, "the argument")));
+    match &function.declaration {
+        None => check_sizes(),
+        Some(declaration) if declaration.has_accepted(types()) => Ok(()),
+        Some(declaration) => {
+            declaration.check_arguments(function.display_name(), types())?;
+            check_sizes().inspect(|()| declaration.remember(types()))
+        }
     }
-    let numbered = || (1..).zip(parameters.iter().zip(arguments));
-    numbered()
-        .try_for_each(|(number, (parameter, it))| parameter.check(name, number, it.describe))?;
-    // Only now, since a launch whose types are all remembered skips this too.
-    check_sizes(kernel, arguments)?;
-    numbered().for_each(|(_, (parameter, argument))| parameter.remember(argument.describe));
-    Ok(())
 }
 
 impl fmt::Debug for ArgList<'_> {

@@ -1,12 +1,14 @@
-//! Typed kernels and their launches.
+//! Modules, their kernels, and launches.
 
 mod args;
 mod config;
 mod in_place;
 mod launch;
 mod list;
+mod module;
 mod parameter;
 mod signature;
+mod tensor_map;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,30 +18,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cuda_sys::driver::{CUfunction, CUfunction_attribute};
 
 pub use args::{Arg, Args};
-pub(crate) use config::DeviceLimits;
-pub use config::{Dim3, Extent, LaunchConfig};
+pub use config::LaunchConfig;
 pub use in_place::InPlace;
-pub(crate) use launch::{launch, launch_reaching};
 pub use list::ArgList;
+pub use module::Module;
 pub use parameter::Parameter;
-pub use signature::{Dynamic, In, InOut, Param, ParamInfo, Passing, Signature};
+pub(crate) use signature::for_each_tuple;
+pub use signature::{Dynamic, In, InOut, Passing, Signature};
+pub use tensor_map::{BoundMap, TensorLayout, TensorMap};
 
-use crate::error::invalid;
+use self::parameter::Declaration;
+use crate::base::{Error, ErrorKind, Result, invalid};
 use crate::raw::{Handle, call};
-use crate::{Error, ErrorKind, Module, Result};
 
 /// Fills a multiprocessor of every generation, and leaves a short tail.
 const COVER_BLOCK: u32 = 256;
 
 /// A kernel whose parameters are the tuple `S`, such as `(f32, In<f32>, InOut<f32>, u32)`.
 ///
-/// Clones are cheap, and each keeps the module loaded. [`Enqueue::launch`](crate::Enqueue::launch)
+/// Clones are cheap, and each keeps the module loaded. [`Stream::launch`](crate::Stream::launch)
 /// runs it.
 ///
 /// NVIDIA's manual: [Execution Control](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
 ///
 /// ```
-/// use cuda_driver::{Context, Enqueue, InOut, Kernel, Module};
+/// use cuda_driver::{Context, InOut, Kernel, Module};
 ///
 /// let ptx = ".version 7.0\n.target sm_75\n.address_size 64
 ///     .visible .entry store(.param .u64 target, .param .u32 value) {
@@ -61,8 +64,6 @@ const COVER_BLOCK: u32 = 256;
 #[doc(alias = "CUfunction", alias = "CudaFunction")]
 pub struct Kernel<S> {
     function: Arc<Function>,
-    /// Only a `Dynamic` one can have them.
-    parameters: Option<Arc<[Parameter]>>,
     signature: PhantomData<fn(S)>,
 }
 
@@ -72,6 +73,8 @@ struct Function {
     module: Module,
     name: String,
     param_sizes: Option<Vec<usize>>,
+    /// Known if `cuda-nvrtc` compiled it.
+    declaration: Option<Declaration>,
     max_threads: u32,
     registers: u32,
     static_shared: usize,
@@ -82,17 +85,20 @@ struct Function {
 
 impl<S: Signature> Kernel<S> {
     /// The context is current.
-    pub(crate) fn new(
+    fn new(
         module: &Module,
         handle: CUfunction,
         name: &str,
         param_sizes: Option<Vec<usize>>,
     ) -> Result<Self> {
         let function = Function::new(module, handle, name, param_sizes)?;
-        if let Some(params) = S::params() {
-            function.check_sizes(params.iter().map(|param| (param.passed_size(), param)))?;
+        if let Some(types) = S::types() {
+            if let Some(declaration) = &function.declaration {
+                declaration.check_signature(function.display_name(), &types)?;
+            }
+            function.check_sizes(types.iter().map(|it| (it.passed_size(), it)))?;
         }
-        Ok(Self { function: Arc::new(function), parameters: None, signature: PhantomData })
+        Ok(Self { function: Arc::new(function), signature: PhantomData })
     }
 }
 
@@ -203,6 +209,13 @@ impl<S> Kernel<S> {
         &self.function.name
     }
 
+    /// Its parameters as the source declares them, which are known if `cuda-nvrtc` compiled it. Its
+    /// signature, or each launch of a [`Dynamic`] one, is then checked against them. Otherwise only
+    /// the number and the sizes of the arguments are checked.
+    pub fn parameters(&self) -> Option<&[Parameter]> {
+        self.function.declaration.as_ref().map(Declaration::parameters)
+    }
+
     /// The module that holds it.
     #[inline]
     pub fn module(&self) -> &Module {
@@ -237,6 +250,7 @@ impl Function {
             module: module.clone(),
             name: name.to_owned(),
             param_sizes,
+            declaration: module.parameters_of(name).map(Declaration::new),
             max_threads: attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
                 .max(1),
             registers: attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
@@ -247,7 +261,6 @@ impl Function {
     }
 
     /// Compares the sizes of the arguments with the kernel's, where those are known.
-    #[inline]
     fn check_sizes(
         &self,
         given: impl ExactSizeIterator<Item = (usize, impl fmt::Display)> + Clone,
@@ -288,7 +301,6 @@ impl Function {
         self.module.context().0.limits.max_shared.saturating_sub(self.static_shared)
     }
 
-    #[inline]
     fn allow_shared(&self, bytes: usize) -> Result<()> {
         if bytes <= self.default_shared { Ok(()) } else { self.opt_in(bytes) }
     }
@@ -322,11 +334,7 @@ impl Function {
 
 impl<S> Clone for Kernel<S> {
     fn clone(&self) -> Self {
-        Self {
-            function: self.function.clone(),
-            parameters: self.parameters.clone(),
-            signature: PhantomData,
-        }
+        Self { function: self.function.clone(), signature: PhantomData }
     }
 }
 

@@ -1,43 +1,40 @@
-//! What a compiler knows of a kernel's parameters, for checking the arguments of a dynamic launch.
+//! A kernel's parameters as its source declares them, and which Rust types fit each.
 
+use std::any::TypeId;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Dynamic, Kernel, ParamInfo, Passing};
-use crate::{Error, ErrorKind, Result};
+use super::signature::RustType;
+use super::{Passing, TensorMap};
+use crate::base::{Class, ElementType, Error, ErrorKind, Result};
 
-/// Describes an argument's type. Its address is a cheap name for that type: two types never share
-/// one, though one type may have several.
-pub(super) type Describe = fn() -> ParamInfo;
-
-type Objection = dyn Fn(&ParamInfo) -> Option<String> + Send + Sync;
-
-/// One parameter of a kernel, as its source declares it; see [`Kernel::parameters`].
+/// One parameter of a kernel, as its source declares it; see
+/// [`Kernel::parameters`](crate::Kernel::parameters).
+// The fields are public only for `cuda-nvrtc`, which reads them from the compiler. For a pointer or a
+// reference, those from `class` on describe what it points to.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameter {
-    name: String,
-    type_name: String,
-    passing: Passing,
-    objection: AssertUnwindSafe<Box<Objection>>,
-    /// The address of the last [`Describe`] that was accepted.
-    accepted: AtomicUsize,
+    #[doc(hidden)]
+    pub name: String,
+    #[doc(hidden)]
+    pub type_name: String,
+    #[doc(hidden)]
+    pub passing: Passing,
+    #[doc(hidden)]
+    pub class: Class,
+    /// Zero for `void` and incomplete types.
+    #[doc(hidden)]
+    pub size: usize,
+    #[doc(hidden)]
+    pub align: usize,
+    /// More than one for a vector type such as `float4`, whose `class` is that of a lane.
+    #[doc(hidden)]
+    pub lanes: usize,
 }
 
 impl Parameter {
-    /// For a compiler that knows a kernel's declaration. `objection` gets the type of an argument,
-    /// and gives the reason if that does not fit. Its answer for a type may be remembered.
-    pub fn new(
-        name: impl Into<String>,
-        type_name: impl Into<String>,
-        passing: Passing,
-        objection: impl Fn(&ParamInfo) -> Option<String> + Send + Sync + 'static,
-    ) -> Self {
-        let (name, type_name) = (name.into(), type_name.into());
-        let objection = AssertUnwindSafe(Box::new(objection) as Box<Objection>);
-        Self { name, type_name, passing, objection, accepted: usize::MAX.into() }
-    }
-
     /// Its name, or an empty string if that is not known.
     pub fn name(&self) -> &str {
         &self.name
@@ -48,53 +45,106 @@ impl Parameter {
         &self.type_name
     }
 
-    /// Whether it is a value or a pointer.
-    pub fn passing(&self) -> Passing {
-        self.passing
+    /// Whether it is a pointer or a reference, and so takes a buffer.
+    pub fn is_buffer(&self) -> bool {
+        self.passing != Passing::Value
     }
 
-    #[inline]
-    pub(super) fn has_accepted(&self, argument: Option<Describe>) -> bool {
-        self.accepted.load(Relaxed) == argument.map_or(0, |describe| describe as usize)
+    /// Whether it takes a buffer that the kernel may write.
+    pub fn is_mutable(&self) -> bool {
+        self.passing == Passing::InOut
     }
 
-    pub(super) fn remember(&self, argument: Option<Describe>) {
-        if let Some(describe) = argument {
-            self.accepted.store(describe as usize, Relaxed);
-        }
+    /// Whether it is `cuda.h`'s tensor map, or a kernel's own declaration of that.
+    #[doc(hidden)]
+    pub fn is_tensor_map(&self) -> bool {
+        self.can_hold_tensor_map()
+            && self.type_name.trim_end_matches("_st").ends_with("CUtensorMap")
     }
 
-    /// `None` stands for bytes of no known type.
-    pub(super) fn check(
-        &self,
-        kernel: &str,
-        number: usize,
-        argument: Option<Describe>,
-    ) -> Result<()> {
-        let info = argument.map(|describe| describe());
-        let objection = match &info {
-            Some(info) => (self.objection)(info),
-            None => (self.passing != Passing::Value).then(|| "The kernel takes a buffer.".into()),
+    /// The Rust type that fits, as a signature spells it, if there is a standard one.
+    #[doc(hidden)]
+    pub fn rust_type(&self) -> Option<String> {
+        let bits = (8 * self.size).checked_div(self.lanes)?;
+        let lane = match self.class {
+            Class::Signed | Class::Integer => format!("i{bits}"),
+            Class::Unsigned | Class::Bool => format!("u{bits}"),
+            Class::Float | Class::Half => format!("f{bits}"),
+            Class::BFloat => "bf16".into(),
+            Class::E4M3 => "F8E4M3".into(),
+            Class::E5M2 => "F8E5M2".into(),
+            Class::Other => return self.is_tensor_map().then(|| "TensorMap".into()),
         };
-        let Some(why) = objection else { return Ok(()) };
-        let given = info.map_or("bytes".into(), |info| format!("`{info}`"));
-        let message =
-            format!("parameter {number} of {kernel} is `{self}`, and was given {given}. {why}");
-        Err(Error::new(ErrorKind::Signature, message.trim_end()))
-    }
-}
-
-impl Kernel<Dynamic> {
-    /// The same kernel, whose launches check each argument against its parameter. `cuda-nvrtc`
-    /// makes such kernels from CUDA C++.
-    pub fn with_parameters(self, parameters: Vec<Parameter>) -> Self {
-        Self { parameters: Some(parameters.into()), ..self }
+        let element = if self.lanes == 1 { lane } else { format!("[{lane}; {}]", self.lanes) };
+        Some(self.passing.spell(&element))
     }
 
-    /// Its parameters, if its launches are checked against them. If not, only the number and the
-    /// sizes of the arguments are checked.
-    pub fn parameters(&self) -> Option<&[Parameter]> {
-        self.parameters.as_deref()
+    /// `cuda.h` aligns a map to 64 bytes in CUDA 12, and to 128 in CUDA 13.
+    fn can_hold_tensor_map(&self) -> bool {
+        self.passing == Passing::Value && self.size == 128 && self.align >= 64
+    }
+
+    fn is_compared_by_layout(&self, rust: &ElementType) -> bool {
+        self.class == Class::Other || rust.class == Class::Other
+    }
+
+    fn accepts(&self, rust: &ElementType) -> bool {
+        if rust.id == TypeId::of::<TensorMap>() {
+            return self.can_hold_tensor_map();
+        }
+        if self.size == 0 {
+            return true;
+        }
+        if self.is_compared_by_layout(rust) {
+            return (self.size, self.align) == (rust.size, rust.align);
+        }
+        let is_same_class = match self.class {
+            Class::Integer => matches!(rust.class, Class::Signed | Class::Unsigned),
+            // Rust's `bool` is not `Pod`.
+            Class::Bool => rust.class == Class::Unsigned,
+            // Most programs hold FP8 values as `u8`.
+            Class::E4M3 | Class::E5M2 => rust.class == self.class || rust.class == Class::Unsigned,
+            _ => rust.class == self.class,
+        };
+        // Vectorized kernels take a buffer of `f32` as `float4*`.
+        let is_buffer_of_lanes = rust.lanes == 1 && self.is_buffer();
+        is_same_class
+            && self.size == self.lanes * (rust.size / rust.lanes)
+            && (self.lanes == rust.lanes || is_buffer_of_lanes)
+    }
+
+    /// Whether an argument in a list fits. It may be lent more than the kernel needs, and a buffer of
+    /// `u8` has no type, as a framework's storage does not.
+    fn accepts_argument(&self, argument: &RustType) -> bool {
+        let is_bytes = self.is_buffer() && argument.element.id == TypeId::of::<u8>();
+        let is_lent_enough = argument.passing == self.passing
+            || (argument.passing, self.passing) == (Passing::InOut, Passing::In);
+        is_lent_enough && (is_bytes || self.accepts(&argument.element))
+    }
+
+    /// The sentences that say why `rust` does not fit and what would, each with a space in front.
+    fn explain(&self, rust: &RustType) -> String {
+        let why = match (self.passing, rust.passing) {
+            (Passing::Value, Passing::In | Passing::InOut) => {
+                " The kernel takes a value, not a buffer.".into()
+            }
+            (Passing::In | Passing::InOut, Passing::Value) => {
+                " The kernel takes a buffer, not a value.".into()
+            }
+            (Passing::InOut, Passing::In) => {
+                " The kernel may write it. If it does not, declare it `const`.".into()
+            }
+            (Passing::In, Passing::InOut) if self.accepts(&rust.element) => {
+                " The kernel only reads it.".into()
+            }
+            _ if self.is_compared_by_layout(&rust.element) => format!(
+                " The C++ type has size {} and alignment {}, and the Rust type has size {} and \
+                 alignment {}.",
+                self.size, self.align, rust.element.size, rust.element.align
+            ),
+            _ => String::new(),
+        };
+        why + &self.rust_type().map(|fix| format!(" Use `{fix}`.")).unwrap_or_default()
     }
 }
 
@@ -104,8 +154,108 @@ impl fmt::Display for Parameter {
     }
 }
 
-impl fmt::Debug for Parameter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Parameter").field(&format_args!("{self}")).finish()
+/// Describes an argument's type. Its address is a cheap name for that type: two types never share
+/// one, though one type may have several.
+pub(super) type Describe = fn() -> RustType;
+
+/// The parameters of one kernel.
+pub(super) struct Declaration {
+    parameters: Arc<[Parameter]>,
+    /// For each, the address of the last [`Describe`] that a launch was checked with. Most launches of
+    /// a kernel pass the same types, and so need no comparison.
+    accepted: Box<[AtomicUsize]>,
+}
+
+impl Declaration {
+    pub(super) fn new(parameters: Arc<[Parameter]>) -> Self {
+        Self { accepted: parameters.iter().map(|_| AtomicUsize::new(0)).collect(), parameters }
     }
+
+    pub(super) fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    pub(super) fn check_signature(&self, kernel: &str, rust: &[RustType]) -> Result<()> {
+        let cpp = self.parameters();
+        let mut faults = String::new();
+        if cpp.len() != rust.len() {
+            let (cpp, rust, plural) =
+                (cpp.len(), rust.len(), if cpp.len() == 1 { "" } else { "s" });
+            faults =
+                format!(" It takes {cpp} parameter{plural}, and the Rust signature has {rust}.");
+        } else {
+            for (number, (cpp, rust)) in (1..).zip(cpp.iter().zip(rust)) {
+                if cpp.passing != rust.passing || !cpp.accepts(&rust.element) {
+                    let name = if cpp.name.is_empty() { "" } else { &format!(" (`{}`)", cpp.name) };
+                    faults += &format!(
+                        " Parameter {number}{name} is `{}` in C++ and `{rust}` in Rust.{}",
+                        cpp.type_name,
+                        cpp.explain(rust)
+                    );
+                }
+            }
+        }
+        if faults.is_empty() {
+            return Ok(());
+        }
+        Err(mismatch(format_args!(
+            "the signature does not match kernel `{kernel}`.{faults}\n   C++: ({})\n  Rust: ({})",
+            list(cpp),
+            list(rust)
+        )))
+    }
+
+    /// Whether a launch with arguments of these types has passed [`Self::check_arguments`]. `None`
+    /// stands for bytes of no known type, which are checked each time.
+    #[inline]
+    pub(super) fn has_accepted(
+        &self,
+        types: impl ExactSizeIterator<Item = Option<Describe>>,
+    ) -> bool {
+        let is_known = |(given, accepted): (Option<Describe>, &AtomicUsize)| {
+            given.is_some_and(|describe| describe as usize == accepted.load(Relaxed))
+        };
+        types.len() == self.accepted.len() && types.zip(&self.accepted).all(is_known)
+    }
+
+    pub(super) fn check_arguments(
+        &self,
+        kernel: &str,
+        types: impl ExactSizeIterator<Item = Option<Describe>>,
+    ) -> Result<()> {
+        if types.len() != self.parameters.len() {
+            let (declared, given) = (list(&self.parameters), types.len());
+            return Err(mismatch(format_args!(
+                "{kernel} takes ({declared}), and was given {given} arguments"
+            )));
+        }
+        for (number, (parameter, describe)) in (1..).zip(self.parameters.iter().zip(types)) {
+            let given = match describe.map(|describe| describe()) {
+                Some(rust) if !parameter.accepts_argument(&rust) => {
+                    format!("`{rust}`.{}", parameter.explain(&rust))
+                }
+                None if parameter.is_buffer() => "bytes. The kernel takes a buffer.".into(),
+                _ => continue,
+            };
+            return Err(mismatch(format_args!(
+                "parameter {number} of {kernel} is `{parameter}`, and was given {given}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// For types that have passed every check of a launch.
+    pub(super) fn remember(&self, types: impl Iterator<Item = Option<Describe>>) {
+        for (given, accepted) in types.zip(&self.accepted) {
+            accepted.store(given.map_or(0, |describe| describe as usize), Relaxed);
+        }
+    }
+}
+
+fn list(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn mismatch(message: fmt::Arguments<'_>) -> Error {
+    Error::new(ErrorKind::Signature, message)
 }

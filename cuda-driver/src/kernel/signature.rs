@@ -1,14 +1,15 @@
 //! A kernel's parameters, as types.
 
-use std::any::{TypeId, type_name};
+use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
-use crate::TensorMap;
-use crate::tensor_map::Encoded;
+use super::TensorMap;
+use super::tensor_map::Encoded;
+use crate::base::ElementType;
 
 /// A `const T*` parameter: the kernel only reads the buffer.
 #[derive(Debug)]
@@ -23,9 +24,20 @@ pub struct InOut<T>(PhantomData<T>);
 #[derive(Debug)]
 pub enum Dynamic {}
 
-/// How a parameter reaches the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
+/// The parameters of a kernel: [`Dynamic`], or a tuple of up to 24. Each is a [`Pod`] value, [`In`],
+/// [`InOut`] or [`TensorMap`].
+pub trait Signature: sealed::Signature + 'static {}
+
+impl Signature for Dynamic {}
+
+impl sealed::Signature for Dynamic {
+    fn types() -> Option<Vec<RustType>> {
+        None
+    }
+}
+
+/// How a parameter reaches the kernel. It is public only for `cuda-nvrtc`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
     /// By value.
     Value,
@@ -35,85 +47,38 @@ pub enum Passing {
     InOut,
 }
 
-/// One parameter of a [`Signature`], for comparing with a kernel's declaration.
-///
-/// Its type, size and alignment are those of the value, or of the pointer's element.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ParamInfo {
-    passing: Passing,
-    type_id: TypeId,
-    type_name: &'static str,
-    size: usize,
-    align: usize,
-}
-
-impl ParamInfo {
-    fn of<T: Pod>(passing: Passing) -> Self {
-        let (size, align) = (size_of::<T>(), align_of::<T>());
-        Self { passing, type_id: TypeId::of::<T>(), type_name: type_name::<T>(), size, align }
-    }
-
-    /// Whether it is a value or a pointer.
-    pub fn passing(&self) -> Passing {
-        self.passing
-    }
-
-    /// The Rust type.
-    pub fn type_id(&self) -> TypeId {
-        self.type_id
-    }
-
-    /// The Rust type's name.
-    pub fn type_name(&self) -> &'static str {
-        self.type_name
-    }
-
-    /// The Rust type's size.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// The Rust type's alignment.
-    pub fn align(&self) -> usize {
-        self.align
-    }
-
-    pub(super) fn passed_size(&self) -> usize {
-        if self.passing == Passing::Value { self.size } else { size_of::<CUdeviceptr>() }
-    }
-}
-
-impl fmt::Display for ParamInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.passing {
-            Passing::Value => f.write_str(self.type_name),
-            Passing::In => write!(f, "In<{}>", self.type_name),
-            Passing::InOut => write!(f, "InOut<{}>", self.type_name),
+impl Passing {
+    /// How a signature spells a parameter that is passed so.
+    pub(super) fn spell(self, element: &str) -> String {
+        match self {
+            Self::Value => element.into(),
+            Self::In => format!("In<{element}>"),
+            Self::InOut => format!("InOut<{element}>"),
         }
     }
 }
 
-/// A kernel parameter: a [`Pod`] value, [`In`], [`InOut`] or [`TensorMap`].
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be a kernel parameter",
-    note = "use a `bytemuck::Pod` type for a value, `In<T>` for `const T*`, or `InOut<T>` for `T*`"
-)]
-pub trait Param: sealed::Param {}
-
-#[diagnostic::do_not_recommend]
-impl<P: sealed::Param> Param for P {}
-
-/// The parameters of a kernel: a tuple of up to 24 [`Param`]s, or [`Dynamic`].
-pub trait Signature: sealed::Signature + 'static {
-    /// The parameters in order, or `None` for [`Dynamic`].
-    fn params() -> Option<Vec<ParamInfo>>;
+/// One parameter of a [`Signature`] as a value, for comparing with a kernel's declaration.
+#[derive(Clone, Copy, Debug)]
+pub struct RustType {
+    pub(super) passing: Passing,
+    /// The value, or what the pointer points to.
+    pub(super) element: ElementType,
 }
 
-impl sealed::Signature for Dynamic {}
+impl RustType {
+    pub(super) fn passed_size(&self) -> usize {
+        if self.passing == Passing::Value { self.element.size } else { size_of::<CUdeviceptr>() }
+    }
+}
 
-impl Signature for Dynamic {
-    fn params() -> Option<Vec<ParamInfo>> {
-        None
+impl fmt::Display for RustType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Nobody writes these paths, most of which are private.
+        let paths =
+            ["half::binary16::", "half::bfloat::", "cuda_driver::base::fp8::", "num_complex::"];
+        let name = paths.iter().fold(self.element.name.to_owned(), |name, it| name.replace(it, ""));
+        f.write_str(&self.passing.spell(&name))
     }
 }
 
@@ -135,15 +100,15 @@ macro_rules! for_each_tuple {
     };
 }
 
-pub(super) use for_each_tuple;
+pub(crate) use for_each_tuple;
 
 macro_rules! tuple_signature {
     ($(($param:ident $_arg:ident $_index:tt))*) => {
-        impl<$($param: Param),*> sealed::Signature for ($($param,)*) {}
+        impl<$($param: sealed::Param),*> Signature for ($($param,)*) {}
 
-        impl<$($param: Param),*> Signature for ($($param,)*) {
-            fn params() -> Option<Vec<ParamInfo>> {
-                Some(vec![$(<$param as sealed::Param>::info()),*])
+        impl<$($param: sealed::Param),*> sealed::Signature for ($($param,)*) {
+            fn types() -> Option<Vec<RustType>> {
+                Some(vec![$($param::describe()),*])
             }
         }
     };
@@ -152,37 +117,46 @@ macro_rules! tuple_signature {
 for_each_tuple!(tuple_signature);
 
 pub(super) mod sealed {
-    use super::{Encoded, In, InOut, ParamInfo, Passing, Pod, TensorMap, TypeId};
+    use super::{ElementType, Encoded, In, InOut, Passing, Pod, RustType, TensorMap, TypeId};
 
-    pub trait Signature {}
-
-    pub trait Param: 'static {
-        fn info() -> ParamInfo;
+    pub trait Signature {
+        /// The parameters in order, or `None` if they are not known until a launch.
+        fn types() -> Option<Vec<RustType>>;
     }
 
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be a kernel parameter",
+        note = "use a `bytemuck::Pod` type for a value, `In<T>` for `const T*`, or `InOut<T>` for `T*`"
+    )]
+    pub trait Param: 'static {
+        fn describe() -> RustType;
+    }
+
+    #[diagnostic::do_not_recommend]
     impl<T: Pod> Param for T {
-        fn info() -> ParamInfo {
-            ParamInfo::of::<T>(Passing::Value)
+        fn describe() -> RustType {
+            RustType { passing: Passing::Value, element: ElementType::of::<T>() }
         }
     }
 
     impl Param for TensorMap {
-        fn info() -> ParamInfo {
-            let passed = ParamInfo::of::<Encoded>(Passing::Value);
+        fn describe() -> RustType {
             // The alignment is the parameter's. The driver copies the argument from any address.
-            ParamInfo { type_id: TypeId::of::<Self>(), type_name: "TensorMap", align: 64, ..passed }
+            let (id, name, align) = (TypeId::of::<Self>(), "TensorMap", 64);
+            let element = ElementType { id, name, align, ..ElementType::of::<Encoded>() };
+            RustType { passing: Passing::Value, element }
         }
     }
 
     impl<T: Pod> Param for In<T> {
-        fn info() -> ParamInfo {
-            ParamInfo::of::<T>(Passing::In)
+        fn describe() -> RustType {
+            RustType { passing: Passing::In, ..T::describe() }
         }
     }
 
     impl<T: Pod> Param for InOut<T> {
-        fn info() -> ParamInfo {
-            ParamInfo::of::<T>(Passing::InOut)
+        fn describe() -> RustType {
+            RustType { passing: Passing::InOut, ..T::describe() }
         }
     }
 }

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
-use super::{Allocator, Memory, OnDevice, Span, View, ViewMut};
+use super::{Memory, OnDevice, Span, View, ViewMut};
+use crate::base::{Result, has_forked};
 use crate::ordering::{Mode, Tracker};
-use crate::raw::has_forked;
-use crate::resource::{Disposal, Resource};
-use crate::{Access, Context, Result};
+use crate::runtime::{Access, Allocator, Context, Disposal, Resource};
 
 /// An array of `T` on the device, or with [`Pinned`](super::Pinned) in page-locked host memory.
 ///
@@ -23,7 +22,7 @@ use crate::{Access, Context, Result};
 /// NVIDIA's manual: [Memory Management](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
 ///
 /// ```
-/// use cuda_driver::{Context, Enqueue};
+/// use cuda_driver::Context;
 ///
 /// let stream = Context::new(0)?.stream()?;
 /// let mut numbers = stream.upload(&[1_u16, 2, 3, 4])?;
@@ -35,8 +34,8 @@ use crate::{Access, Context, Result};
 #[doc(alias = "CUdeviceptr", alias = "CudaSlice")]
 pub struct Buffer<T, M: Memory = OnDevice> {
     /// Taken out by the drop.
-    pub(super) resource: ManuallyDrop<Arc<Resource>>,
-    pub(super) address: CUdeviceptr,
+    pub(crate) resource: ManuallyDrop<Arc<Resource>>,
+    pub(crate) address: CUdeviceptr,
     bytes: usize,
     /// For a module's variable, tells the module that a buffer for it exists.
     pub(crate) loan: Option<Arc<()>>,
@@ -56,7 +55,7 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         }
     }
 
-    pub(super) fn empty(context: &Context) -> Self {
+    pub(crate) fn empty(context: &Context) -> Self {
         Self::from_parts(Resource::new(context, Tracker::new(), Disposal::Nothing), 0, 0)
     }
 
@@ -99,13 +98,13 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         ViewMut::new(self.span())
     }
 
-    /// Declares a read, for [`Enqueue::submit`](crate::Enqueue::submit).
+    /// Declares a read of memory that work reaches indirectly; see [`Access`].
     #[inline]
     pub fn read_access(&self) -> Access<'_> {
         self.span().access(Mode::Read)
     }
 
-    /// Declares a write, which may read too, for [`Enqueue::submit`](crate::Enqueue::submit).
+    /// As `read_access`, for work that may also write it.
     #[inline]
     pub fn write_access(&mut self) -> Access<'_> {
         self.span().access(Mode::Write)

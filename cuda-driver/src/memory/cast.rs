@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::{Buffer, Memory, OnDevice};
-use crate::Error;
+use crate::base::{Error, Result};
 
 /// Why [`Buffer::cast`] failed, with the buffer. `?` turns it into an [`Error`].
 pub struct CastError<T, M: Memory = OnDevice> {

@@ -8,18 +8,17 @@ use cuda_sys::driver::{CUDA_MEMCPY3D, CUdeviceptr, CUmemorytype, CUstream};
 
 use super::span::refuse_unequal;
 use super::{Memory, Span, View, ViewMut};
-use crate::Result;
-use crate::enqueue::Target;
-use crate::error::invalid;
+use crate::base::{Result, invalid};
 use crate::ordering::Mode;
 use crate::raw::{Primary, call};
+use crate::runtime::Stream;
 
-/// The rows that [`Enqueue::copy_2d`](crate::Enqueue::copy_2d) moves, counted in elements.
+/// The rows that [`Stream::copy_2d`] moves, counted in elements.
 ///
 /// A pitch is the distance from one row's start to the next, and is `width` unless set.
 ///
 /// ```
-/// use cuda_driver::{Context, Enqueue, Region2d};
+/// use cuda_driver::{Context, Region2d};
 ///
 /// let stream = Context::new(0)?.stream()?;
 /// let image = stream.upload(&[1, 2, 3, 4, 5, 6])?;
@@ -68,82 +67,104 @@ impl Region2d {
     }
 }
 
-pub(crate) fn copy<T: Pod, S: Memory, D: Memory>(
-    queue: Target<'_>,
-    source: View<'_, T, S>,
-    target: ViewMut<'_, T, D>,
-) -> Result<()> {
-    refuse_unequal(source.len(), target.len())?;
-    let (from, to, bytes) = (source.as_raw(), target.as_raw(), source.span.bytes);
-    // SAFETY: the views are this long, their borrows keep them apart, and they are ordered.
-    submit(queue, source.span, target.span, |primary, stream| unsafe {
-        match (S::ON_HOST, D::ON_HOST) {
-            _ if bytes == 0 => Ok(()),
-            (false, false) => call!(primary, cuMemcpyDtoDAsync_v2(to, from, bytes, stream)),
-            (true, false) => call!(primary, cuMemcpyHtoDAsync_v2(to, host(from), bytes, stream)),
-            (false, true) => call!(primary, cuMemcpyDtoHAsync_v2(host(to), from, bytes, stream)),
-            // Between two host buffers the driver may block.
-            (true, true) => {
-                primary.relaxed(|| call!(primary, cuMemcpyAsync(to, from, bytes, stream)))
-            }
+impl Stream {
+    /// Copies between views of equal length, in device or pinned memory. It does not block, unless
+    /// both are pinned.
+    ///
+    /// Between two views of device memory, one may be another device's. That is faster after
+    /// [`Context::enable_peer_access`](crate::Context::enable_peer_access), and needs it inside
+    /// [`capture`](Self::capture).
+    #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
+    pub fn copy<'s, 't, T: Pod, S: Memory, D: Memory>(
+        &self,
+        source: impl Into<View<'s, T, S>>,
+        target: impl Into<ViewMut<'t, T, D>>,
+    ) -> Result<()> {
+        let (source, target) = (source.into(), target.into());
+        refuse_unequal(source.len(), target.len())?;
+        let (source, target) = (source.span, target.span);
+        if !S::ON_HOST && !D::ON_HOST && self.needs_peer_copy(source, target) {
+            return self.copy_between_devices(source, target);
         }
-    })
-}
+        let (from, to, bytes) = (source.address, target.address, source.bytes);
+        // SAFETY: the views are this long, their borrows keep them apart, and they are ordered.
+        self.enqueue_copy(source, target, |primary, stream| unsafe {
+            match (S::ON_HOST, D::ON_HOST) {
+                _ if bytes == 0 => Ok(()),
+                (false, false) => call!(primary, cuMemcpyDtoDAsync_v2(to, from, bytes, stream)),
+                (true, false) => {
+                    call!(primary, cuMemcpyHtoDAsync_v2(to, host(from), bytes, stream))
+                }
+                (false, true) => {
+                    call!(primary, cuMemcpyDtoHAsync_v2(host(to), from, bytes, stream))
+                }
+                // Between two host buffers the driver may block.
+                (true, true) => {
+                    primary.relaxed(|| call!(primary, cuMemcpyAsync(to, from, bytes, stream)))
+                }
+            }
+        })
+    }
 
-pub(crate) fn copy_2d<T: Pod, S: Memory, D: Memory>(
-    queue: Target<'_>,
-    source: View<'_, T, S>,
-    target: ViewMut<'_, T, D>,
-    region: Region2d,
-) -> Result<()> {
-    let Region2d { rows, width, source_pitch, target_pitch } = region;
-    if rows == 0 || width == 0 {
-        return copy(queue, source.slice(..0)?, target.into_slice(..0)?);
+    /// Copies the rows of `region`, which may lie at different pitches in the two views. Another
+    /// device's view needs [`Context::enable_peer_access`](crate::Context::enable_peer_access).
+    #[doc(alias = "cuMemcpy2DAsync", alias = "cuMemcpy3DAsync")]
+    pub fn copy_2d<'s, 't, T: Pod, S: Memory, D: Memory>(
+        &self,
+        source: impl Into<View<'s, T, S>>,
+        target: impl Into<ViewMut<'t, T, D>>,
+        region: Region2d,
+    ) -> Result<()> {
+        let (source, target) = (source.into(), target.into());
+        let Region2d { rows, width, source_pitch, target_pitch } = region;
+        if rows == 0 || width == 0 {
+            return self.copy(source.slice(..0)?, target.into_slice(..0)?);
+        }
+        region.refuse_misfit("source", source_pitch, source.len())?;
+        region.refuse_misfit("target", target_pitch, target.len())?;
+        if rows == 1 || (source_pitch == width && target_pitch == width) {
+            return self.copy(source.slice(..rows * width)?, target.into_slice(..rows * width)?);
+        }
+        // With two rows or more, each pitch is within its view, so these cannot overflow.
+        let [width, source_pitch, target_pitch] =
+            [width, source_pitch, target_pitch].map(|elements| elements * size_of::<T>());
+        let (pitch, max_pitch) = (source_pitch.max(target_pitch), self.context.0.limits.max_pitch);
+        if pitch > max_pitch {
+            return Err(invalid!("a pitch of {pitch} bytes is over the device's {max_pitch}"));
+        }
+        // One slice of a 3D copy, because between device buffers the 2D call may refuse a pitch that
+        // cuMemAllocPitch did not choose. The driver reads only the address that the memory type selects.
+        let description = CUDA_MEMCPY3D {
+            srcMemoryType: memory_type::<S>(),
+            srcHost: host(source.as_raw()),
+            srcDevice: source.as_raw(),
+            srcPitch: source_pitch,
+            srcHeight: rows,
+            dstMemoryType: memory_type::<D>(),
+            dstHost: host(target.as_raw()),
+            dstDevice: target.as_raw(),
+            dstPitch: target_pitch,
+            dstHeight: rows,
+            WidthInBytes: width,
+            Height: rows,
+            Depth: 1,
+            ..Default::default()
+        };
+        // SAFETY: every row is within its view, the borrows keep them apart, and they are ordered.
+        self.enqueue_copy(source.span, target.span, |primary, stream| unsafe {
+            primary.relaxed(|| call!(primary, cuMemcpy3DAsync_v2(&description, stream)))
+        })
     }
-    region.refuse_misfit("source", source_pitch, source.len())?;
-    region.refuse_misfit("target", target_pitch, target.len())?;
-    if rows == 1 || (source_pitch == width && target_pitch == width) {
-        return copy(queue, source.slice(..rows * width)?, target.into_slice(..rows * width)?);
-    }
-    // With two rows or more, each pitch is within its view, so these cannot overflow.
-    let [width, source_pitch, target_pitch] =
-        [width, source_pitch, target_pitch].map(|elements| elements * size_of::<T>());
-    let (pitch, max_pitch) = (source_pitch.max(target_pitch), queue.context().0.limits.max_pitch);
-    if pitch > max_pitch {
-        return Err(invalid!("a pitch of {pitch} bytes is over the device's {max_pitch}"));
-    }
-    // One slice of a 3D copy, because between device buffers the 2D call may refuse a pitch that
-    // cuMemAllocPitch did not choose. The driver reads only the address that the memory type selects.
-    let description = CUDA_MEMCPY3D {
-        srcMemoryType: memory_type::<S>(),
-        srcHost: host(source.as_raw()),
-        srcDevice: source.as_raw(),
-        srcPitch: source_pitch,
-        srcHeight: rows,
-        dstMemoryType: memory_type::<D>(),
-        dstHost: host(target.as_raw()),
-        dstDevice: target.as_raw(),
-        dstPitch: target_pitch,
-        dstHeight: rows,
-        WidthInBytes: width,
-        Height: rows,
-        Depth: 1,
-        ..Default::default()
-    };
-    // SAFETY: every row is within its view, the borrows keep them apart, and they are ordered.
-    submit(queue, source.span, target.span, |primary, stream| unsafe {
-        primary.relaxed(|| call!(primary, cuMemcpy3DAsync_v2(&description, stream)))
-    })
-}
 
-fn submit(
-    queue: Target<'_>,
-    source: Span<'_>,
-    target: Span<'_>,
-    mut enqueue: impl FnMut(&Primary, CUstream) -> Result<()>,
-) -> Result<()> {
-    let accesses = [source.access(Mode::Read), target.access(Mode::Write)];
-    queue.submit_reaching_peers(&accesses, &mut |stream| enqueue(queue.context().primary(), stream))
+    fn enqueue_copy(
+        &self,
+        source: Span<'_>,
+        target: Span<'_>,
+        copy: impl FnOnce(&Primary, CUstream) -> Result<()>,
+    ) -> Result<()> {
+        let accesses = [source.access(Mode::Read), target.access(Mode::Write)];
+        self.enqueue_reaching_peers(&accesses, |stream| copy(self.context.primary(), stream))
+    }
 }
 
 fn host(address: CUdeviceptr) -> *mut c_void {

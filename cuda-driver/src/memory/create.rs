@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 
 use super::{Buffer, Memory, View, byte_size};
-use crate::{Enqueue, Result, Stream};
+use crate::base::Result;
+use crate::runtime::Stream;
 
 impl Stream {
     /// Allocates `len` elements whose bytes are all zero.
@@ -21,15 +22,14 @@ impl Stream {
     ///
     /// No element is read, by a kernel, a copy or a library, before it is written.
     #[doc(alias = "cuMemAllocAsync", alias = "cuMemAllocFromPoolAsync")]
-    #[inline(always)]
     pub unsafe fn alloc_uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = byte_size::<T>(len)?;
         if bytes == 0 {
             return Ok(Buffer::empty(&self.context));
         }
-        let (resource, address) = match self.capture_here() {
+        let (resource, address) = match self.recorder() {
             None => self.context.0.allocator.allocate(self, bytes)?,
-            Some(capture) => capture.allocate(bytes)?,
+            Some(recorder) => recorder.allocate(bytes)?,
         };
         Ok(Buffer::from_parts(resource, address, bytes))
     }
@@ -44,10 +44,7 @@ impl Stream {
         let source = source.into();
         // SAFETY: all of it is written before it is returned.
         let mut buffer = unsafe { self.alloc_uninit(source.len()) }?;
-        match M::ON_HOST {
-            true => self.copy(source, &mut buffer),
-            false => self.copy_from_peer(View::<T>::new(source.span), &mut buffer),
-        }?;
+        self.copy(source, &mut buffer)?;
         Ok(buffer)
     }
 }

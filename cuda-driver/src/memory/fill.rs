@@ -1,23 +1,32 @@
 //! Filling with an element of any size, when the driver sets only 1, 2 or 4 bytes at a time.
 
+use bytemuck::Pod;
 use cuda_sys::driver::{CUdeviceptr, CUstream};
 
-use super::Span;
-use crate::Result;
-use crate::enqueue::Target;
+use super::{Span, ViewMut};
+use crate::base::Result;
 use crate::ordering::Mode;
 use crate::raw::{Primary, call};
+use crate::runtime::Stream;
+
+impl Stream {
+    /// Sets every element of `target` to `value`.
+    #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async")]
+    pub fn fill<'t, T: Pod>(&self, target: impl Into<ViewMut<'t, T>>, value: T) -> Result<()> {
+        fill(self, target.into().span, bytemuck::bytes_of(&value))
+    }
+}
 
 /// `target` holds a whole number of `element`s.
-pub(crate) fn fill(queue: Target<'_>, target: Span<'_>, element: &[u8]) -> Result<()> {
-    let primary = queue.context().primary();
+fn fill(queue: &Stream, target: Span<'_>, element: &[u8]) -> Result<()> {
+    let primary = queue.context.primary();
     let Span { address, bytes, .. } = target;
     let fits = |unit: &usize| {
         element.len().is_multiple_of(*unit) && address.is_multiple_of(*unit as CUdeviceptr)
     };
     let repeats = |unit: &usize| element.chunks(*unit).all(|part| part == &element[..*unit]);
 
-    queue.submit(&[target.access(Mode::Write)], |stream| {
+    queue.enqueue(&[target.access(Mode::Write)], |stream| {
         if bytes == 0 {
             return Ok(());
         }

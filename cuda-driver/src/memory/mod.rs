@@ -1,32 +1,25 @@
 //! Device and pinned memory: owning it, viewing it and moving data through it.
 
-mod allocator;
 mod buffer;
 mod cast;
 mod copy;
 mod create;
 mod fill;
-mod foreign;
 mod peer;
 mod pinned;
 mod pool;
 mod registered;
 mod span;
-mod staging;
 mod transfer;
 mod view;
 
-pub(crate) use allocator::Allocator;
 pub use buffer::Buffer;
 pub use cast::CastError;
 pub use copy::Region2d;
-pub(crate) use copy::{copy, copy_2d};
-pub(crate) use fill::fill;
 pub use pinned::{PinnedBuffer, ReadGuard, WriteGuard};
 pub use pool::{MemoryPool, MemoryStats};
 pub use registered::Registered;
 pub(crate) use span::{Span, byte_size};
-pub(crate) use staging::{Staging, upload_staged};
 pub(crate) use view::describe;
 pub use view::{View, ViewMut};
 

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use cuda_sys::driver::CUresult;
 
-use super::span::refuse_unequal;
-use super::{View, ViewMut};
+use super::Span;
+use crate::base::{Error, ErrorKind, Result, lock, refuse_child};
 use crate::ordering::Mode;
-use crate::raw::{call, refuse_child};
-use crate::sync::lock;
-use crate::{Context, Enqueue, Error, ErrorKind, Result, Stream};
+use crate::raw::call;
+use crate::runtime::{Context, Stream};
 
 impl Context {
     /// Lets this device reach the memory of `peer` directly. Calling it again does nothing.
     ///
     /// The peer's buffers can then be arguments of this device's kernels and copies, in graphs too,
-    /// and [`Stream::copy_from_peer`] is faster. That leaves out pinned and borrowed memory, and a
+    /// and [`Stream::copy`] between the two is faster. That leaves out pinned and borrowed memory, and a
     /// module's variables.
     #[doc(alias = "cuCtxEnablePeerAccess")]
     pub fn enable_peer_access(&self, peer: &Context) -> Result<()> {
@@ -33,7 +31,7 @@ impl Context {
         if !self.device().can_access_peer(peer.device())? {
             let (here, there) = (self.device().ordinal(), peer.device().ordinal());
             let message = format!(
-                "device {here} has no direct path to device {there}. Stream::copy_from_peer works \
+                "device {here} has no direct path to device {there}. Stream::copy works \
                  without one, through the host."
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -53,31 +51,31 @@ impl Context {
 }
 
 impl Stream {
-    /// Copies `source`, on any device, into `target`, on this stream's. It is ordered with the
-    /// other uses of both, and the host does not wait. Inside [`capture`](Self::capture) it needs
-    /// [`Context::enable_peer_access`].
-    #[doc(alias = "cuMemcpyPeerAsync")]
-    pub fn copy_from_peer<'s, 't, T: Pod>(
-        &self,
-        source: impl Into<View<'s, T>>,
-        target: impl Into<ViewMut<'t, T>>,
-    ) -> Result<()> {
-        let (source, target) = (source.into(), target.into());
-        // The driver's peer copy cannot be captured.
-        if *source.context() == self.context || self.is_capture() {
-            return self.copy(source, target);
-        }
-        refuse_unequal(source.len(), target.len())?;
-        self.context.refuse_other(target.context())?;
-        if source.is_empty() {
+    /// Whether one side of a copy is this device's memory, and the other is out of its reach. The
+    /// driver's peer copy can do that, though not in a capture.
+    pub(super) fn needs_peer_copy(&self, source: Span<'_>, target: Span<'_>) -> bool {
+        let is_ours = |span: Span<'_>| span.resource.context == self.context;
+        let other = if is_ours(source) { target } else { source };
+        is_ours(source) != is_ours(target)
+            && !self.context.reaches(other.resource)
+            && !self.is_capture()
+    }
+
+    /// The spans are equally long, in device memory, and borrowed to read and to write.
+    pub(super) fn copy_between_devices(&self, source: Span<'_>, target: Span<'_>) -> Result<()> {
+        if source.bytes == 0 {
             return Ok(());
         }
-        let accesses = [source.span.access(Mode::Read), target.span.access(Mode::Write)];
-        let (to, here, stream) = (target.as_raw(), self.context.as_raw(), self.as_raw());
-        let (from, there, bytes) = (source.as_raw(), source.context().as_raw(), source.span.bytes);
-        // SAFETY: both views are this long, and the stream follows their conflicting uses.
-        self.submit_with_stand_ins(&accesses, || unsafe {
-            call!(self.context.primary(), cuMemcpyPeerAsync(to, here, from, there, bytes, stream))
+        let accesses = [source.access(Mode::Read), target.access(Mode::Write)];
+        let [from_context, to_context] = [source, target].map(|it| it.resource.context.as_raw());
+        let (from, to, bytes, stream) =
+            (source.address, target.address, source.bytes, self.as_raw());
+        // SAFETY: both spans are this long, and the stream follows their conflicting uses.
+        self.enqueue_with_stand_ins(&accesses, || unsafe {
+            call!(
+                self.context.primary(),
+                cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, stream)
+            )
         })
     }
 }

@@ -1,6 +1,5 @@
 //! Page-locked host memory, and the guards through which the host uses it.
 
-use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::{fmt, slice};
@@ -8,19 +7,19 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 
 use super::{Buffer, Pinned, Span, byte_size};
+use crate::base::{Result, has_forked};
 use crate::ordering::{Mode, Tracker};
-use crate::raw::{Handle, call, has_forked};
-use crate::resource::{Disposal, Resource};
-use crate::{Completion, Context, Event, Result};
+use crate::raw::{Handle, call};
+use crate::runtime::{Completion, Context, Disposal, Event, Resource};
 
-/// Host memory that [`Enqueue::copy`](crate::Enqueue::copy) moves without blocking.
+/// Host memory that [`Stream::copy`](crate::Stream::copy) moves without blocking.
 ///
 /// The host reaches it through [`read`](Buffer::read) and [`write`](Buffer::write), which wait for
 /// the copies in their way. Dropping it waits too, and the driver may then wait for the whole device.
 /// To avoid those waits, ask [`is_complete`](Buffer::is_complete) or use `(&buffer).await` first.
 ///
 /// ```
-/// use cuda_driver::{Context, Enqueue};
+/// use cuda_driver::Context;
 ///
 /// let ctx = Context::new(0)?;
 /// let stream = ctx.stream()?;
@@ -54,16 +53,6 @@ impl Context {
         let address = start.expose_provenance() as u64;
         Span { resource: &resource, address, bytes }.cast::<T>()?;
         Ok(Buffer::from_parts(resource, address, bytes))
-    }
-
-    pub(super) fn pin(&self, bytes: usize) -> Result<*mut c_void> {
-        let mut start = ptr::null_mut();
-        // SAFETY: the output is valid.
-        let attempt = || unsafe { call!(self.primary(), cuMemHostAlloc(&mut start, bytes, 0)) };
-        self.with_current(|| self.retry_when_full(attempt))?.map_err(|error| {
-            error.during(format_args!("cannot pin {bytes} bytes of host memory"))
-        })?;
-        Ok(start)
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuda_sys::Version;
 use cuda_sys::driver::{CUmemPool_attribute, CUmemoryPool};
 
-use super::Allocator;
+use crate::base::Result;
 use crate::raw::{Handle, Primary, call};
-use crate::{Context, Result};
+use crate::runtime::{Allocator, Context};
 
 /// The settings and figures of a context's device memory, from [`Context::memory_pool`].
 ///

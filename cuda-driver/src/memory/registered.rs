@@ -10,10 +10,10 @@ use cuda_sys::Version;
 use cuda_sys::driver::{CU_MEMHOSTREGISTER_READ_ONLY, CUdevice_attribute, CUresult};
 
 use super::{Buffer, Pinned, PinnedBuffer, View, byte_size};
+use crate::base::{Error, ErrorKind, Result};
 use crate::ordering::Tracker;
-use crate::raw::{Handle, call};
-use crate::resource::{Disposal, Resource};
-use crate::{Context, Device, Error, ErrorKind, Result};
+use crate::raw::{Device, Handle, call};
+use crate::runtime::{Context, Disposal, Resource};
 
 /// Host memory, such as a mapped file, that the device copies from with no staging and no blocking.
 ///
@@ -103,7 +103,7 @@ fn explain(error: Error, flags: c_uint) -> Error {
         }
         _ => return error,
     };
-    Error::new(kind, format_args!("{error} {advice}"))
+    error.with_kind(kind).with_note(advice)
 }
 
 impl<T: Pod> Registered<T> {
@@ -113,7 +113,7 @@ impl<T: Pod> Registered<T> {
     /// `CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM`. It is never a target:
     ///
     /// ```compile_fail,E0277
-    /// # use cuda_driver::{Buffer, Enqueue, Registered, Result, Stream};
+    /// # use cuda_driver::{Buffer, Registered, Result, Stream};
     /// fn store(stream: &Stream, source: &Buffer<u8>, file: &mut Registered<u8>) -> Result<()> {
     ///     stream.copy(source, file.view())
     /// }

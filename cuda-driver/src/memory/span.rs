@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use cuda_sys::driver::CUdeviceptr;
 
-use crate::error::invalid;
+use crate::base::{Result, invalid};
 use crate::ordering::Mode;
-use crate::resource::Resource;
-use crate::{Access, Result};
+use crate::runtime::{Access, Resource};
 
 /// What the driver promises of an allocation.
 const MAX_ALIGNMENT: usize = 256;

@@ -1,20 +1,17 @@
-//! Blocking copies to and from ordinary host memory.
+//! Copies to and from ordinary host memory.
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUstream;
 
 use super::span::refuse_unequal;
 use super::{Buffer, Span, View, ViewMut};
+use crate::base::{Error, ErrorKind, Result};
 use crate::ordering::Mode;
 use crate::raw::{Primary, call};
-use crate::stream::drain;
-use crate::{Enqueue, Error, ErrorKind, Result, Stream};
+use crate::runtime::{Stream, drain};
 
 impl Stream {
-    /// Copies `source` into a new buffer, and blocks until that is done.
-    ///
-    /// To copy without blocking, use [`upload_staged`](Self::upload_staged) or a
-    /// [`PinnedBuffer`](crate::PinnedBuffer).
+    /// Copies `source` into a new buffer, as [`upload_into`](Self::upload_into) does.
     #[doc(alias = "cuMemcpyHtoD", alias = "clone_htod")]
     pub fn upload<T: Pod>(&self, source: &[T]) -> Result<Buffer<T>> {
         // SAFETY: all of it is written before it is returned.
@@ -23,8 +20,22 @@ impl Stream {
         Ok(buffer)
     }
 
-    /// Copies `source` into `target`, which is as long, and blocks until that is done.
-    #[doc(alias = "memcpy_htod")]
+    /// Copies `source` into `target`, which is as long. Up to 1 MiB, it does not wait for earlier work.
+    ///
+    /// The bytes are taken before it returns, so under capture each replay writes the same ones.
+    /// They pass through pinned memory that the context keeps, which grows while the device is
+    /// behind; the driver may synchronize to pin more. For a larger slice, or with 64 MiB of that
+    /// memory in use, it blocks until the copy is done. A [`PinnedBuffer`](crate::PinnedBuffer) of any
+    /// size can be copied without blocking.
+    ///
+    /// ```
+    /// let stream = cuda_driver::Context::new(0)?.stream()?;
+    /// let mut shape = stream.upload(&[8_u32, 64])?;
+    /// stream.upload_into(&[9], shape.slice_mut(..1)?)?;
+    /// assert_eq!(stream.download(&shape)?, [9, 64]);
+    /// # Ok::<(), cuda_driver::Error>(())
+    /// ```
+    #[doc(alias = "cuMemcpyHtoDAsync", alias = "memcpy_htod")]
     pub fn upload_into<'t, T: Pod>(
         &self,
         source: &[T],
@@ -32,13 +43,27 @@ impl Stream {
     ) -> Result<()> {
         let target = target.into();
         refuse_unequal(source.len(), target.len())?;
-        if let Some(capture) = self.capture_here() {
-            // The graph keeps a copy on the device.
-            return capture.copy(&capture.side_stream()?.upload(source)?, target);
+        self.upload_bytes(bytemuck::cast_slice(source), target.span)
+    }
+
+    /// `target` is as long as `source`, and is borrowed to write.
+    fn upload_bytes(&self, source: &[u8], target: Span<'_>) -> Result<()> {
+        let Span { resource, address, bytes } = target;
+        self.context.refuse_other(&resource.context)?;
+        if bytes == 0 {
+            return Ok(());
         }
-        let Span { address, bytes, .. } = target.span;
+        if let Some(recorder) = self.recorder() {
+            // The graph keeps a copy on the device, which its first replay waits for.
+            let kept = recorder.side_stream()?.upload(source)?;
+            return self.copy(&kept, ViewMut::<u8>::new(target));
+        }
+        // SAFETY: the target is ours, is as long and is borrowed, and there is no capture.
+        if unsafe { self.stage(source, resource, address) }? {
+            return Ok(());
+        }
         // SAFETY: both sides are this long, and the copy ends before the slice's borrow does.
-        self.transfer(target.span, Mode::Write, &|primary, stream| unsafe {
+        self.transfer(target, Mode::Write, &|primary, stream| unsafe {
             call!(primary, cuMemcpyHtoDAsync_v2(address, source.as_ptr().cast(), bytes, stream))
         })
     }
@@ -106,11 +131,11 @@ impl Stream {
         // and the driver may block in it until earlier work is done. And a foreign stream may
         // refuse to be waited for, which can be reported only while the slice is not yet in use.
         if self.lane.stream.is_foreign() || !span.resource.tracker.has_pass(self.lane.index, mode) {
-            self.submit_ordered(&access, || ())?;
+            self.enqueue(&access, drop)?;
             self.lane.synchronize()?;
         }
-        let copy = || primary.relaxed(|| enqueue(primary, self.as_raw()));
-        let queued = self.submit_ordered(&access, copy)?;
+        let queued =
+            self.enqueue(&access, |stream| primary.relaxed(|| enqueue(primary, stream)))?;
         // A pageable copy need not block, and one that failed may still have been queued.
         drain(&self.lane).and(queued)?;
         self.context.refuse_spoiled_contents(&span.resource.tracker)

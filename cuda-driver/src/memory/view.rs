@@ -10,8 +10,9 @@ use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
 use super::{Buffer, Memory, OnDevice, Span};
+use crate::base::Result;
 use crate::ordering::Mode;
-use crate::{Access, Context, Result};
+use crate::runtime::{Access, Context};
 
 /// Elements of a [`Buffer`] that work may read: the device's `&[T]`.
 ///
@@ -31,8 +32,6 @@ pub struct View<'a, T, M: Memory = OnDevice> {
 /// Pass `&mut view` to use it more than once.
 ///
 /// ```
-/// use cuda_driver::Enqueue;
-///
 /// let stream = cuda_driver::Context::new(0)?.stream()?;
 /// let mut numbers = stream.alloc_zeroed::<f64>(4)?;
 /// let mut middle = numbers.slice_mut(1..3)?;
@@ -103,7 +102,7 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
         self.span.slice::<T>(range).map(Self::new)
     }
 
-    /// Declares a read, for [`Enqueue::submit`](crate::Enqueue::submit).
+    /// Declares a read of memory that work reaches indirectly; see [`Access`].
     #[inline]
     pub fn read_access(&self) -> Access<'a> {
         self.span.access(Mode::Read)
@@ -154,7 +153,7 @@ impl<'a, T: Pod, M: Memory> ViewMut<'a, T, M> {
         Ok((Self::new(self.span.slice::<T>(..middle)?), Self::new(self.span.slice::<T>(middle..)?)))
     }
 
-    /// Declares a write, which may read too, for [`Enqueue::submit`](crate::Enqueue::submit).
+    /// As `read_access`, for work that may also write it.
     #[inline]
     pub fn write_access(&mut self) -> Access<'_> {
         self.span.access(Mode::Write)

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use super::spares::Spares;
-use crate::Result;
+use crate::base::{AtomicU64, Mutex, Result, lock};
 use crate::raw::{EventKind, RawEvent, RawStream};
-use crate::sync::{AtomicU64, Mutex, lock};
 
 /// How many of its newest marks a lane keeps. Work that needs an older one waits for the oldest
 /// kept, which is correct but later than necessary.
@@ -22,8 +21,6 @@ const KEPT_WAITS: usize = 16;
 #[derive(Clone)]
 pub(crate) struct Mark {
     pub(crate) covers: u64,
-    /// The tick that it ended, which is later than `covers` while the lane is held.
-    pub(crate) ended: u64,
     pub(crate) event: Arc<RawEvent>,
 }
 
@@ -45,11 +42,11 @@ pub(crate) struct Lane {
     freed: AtomicU64,
     /// Oldest first.
     marks: Mutex<VecDeque<Mark>>,
-    /// The index and the tick of other lanes that this one has waited for. Each has one place.
+    /// The index and the tick of other lanes that this one has waited for. A lane's entry is at its
+    /// index modulo `KEPT_WAITS`.
     waits: Mutex<[(u16, u64); KEPT_WAITS]>,
-    /// The ticks at which the raw calls that are still open began.
-    holds: Mutex<Vec<u64>>,
-    /// How many threads are inside `Stream::capture` on it.
+    /// How many threads are inside `Stream::capture` on it. While none is, work skips the search for
+    /// a recorder.
     pub(crate) capturers: AtomicU64,
     pub(crate) spares: Spares,
 }
@@ -64,7 +61,6 @@ impl Lane {
             freed: AtomicU64::new(0),
             marks: Mutex::new(VecDeque::new()),
             waits: Mutex::default(),
-            holds: Mutex::default(),
             capturers: AtomicU64::new(0),
             spares: Spares::default(),
         }
@@ -75,43 +71,9 @@ impl Lane {
         self.tick.load(SeqCst)
     }
 
-    /// Starts a new tick, and gives the last one that an event or a synchronization now covers.
-    fn advance(&self) -> u64 {
-        self.advance_from().1
-    }
-
-    /// As `advance`, with the old tick first.
-    fn advance_from(&self) -> (u64, u64) {
-        let holds = lock(&self.holds);
-        let ended = self.end_tick();
-        (ended, holds.iter().fold(ended, |covers, held| covers.min(held - 1)))
-    }
-
-    /// Starts a new tick with no event, and gives the old one.
-    pub(crate) fn end_tick(&self) -> u64 {
+    /// Starts a new tick, and gives the old one, which the next event or synchronization covers.
+    pub(crate) fn advance(&self) -> u64 {
         self.tick.fetch_add(1, SeqCst)
-    }
-
-    /// For work that is stamped *before* it is queued. Until `end_hold` is given the result, nothing
-    /// counts as covering this tick or a later one. Whoever has to wait for such a stamp records a
-    /// new event, which the work's borrow guarantees to come after it.
-    pub(crate) fn begin_hold(&self) -> u64 {
-        let mut holds = lock(&self.holds);
-        let tick = self.tick();
-        holds.push(tick);
-        tick
-    }
-
-    pub(crate) fn end_hold(&self, tick: u64) {
-        let mut holds = lock(&self.holds);
-        if let Some(position) = holds.iter().position(|&held| held == tick) {
-            holds.swap_remove(position);
-        }
-    }
-
-    /// For the end of a lease, when nothing more can be queued.
-    pub(crate) fn end_all_holds(&self) {
-        lock(&self.holds).clear();
     }
 
     #[inline]
@@ -172,9 +134,9 @@ impl Lane {
             }
             _ => Arc::new(self.stream.new_event(kind)?),
         };
-        let (ended, covers) = self.advance_from();
+        let covers = self.advance();
         self.stream.record(&event)?;
-        let mark = Mark { covers, ended, event };
+        let mark = Mark { covers, event };
         marks.push_back(mark.clone());
         Ok(mark)
     }
@@ -197,15 +159,13 @@ impl Lane {
         *lock(&self.marks) = VecDeque::new();
     }
 
-    /// Makes later work here follow the work of `tick` on `other`. If that took a wait, it gives
-    /// the tick that the wait covers, which is less than `tick` only while `other` is held.
-    pub(super) fn order_after(&self, other: &Lane, tick: u64) -> Result<Option<u64>> {
+    /// Makes later work here follow the work of `tick` on `other`, and says whether that took a wait.
+    pub(super) fn order_after(&self, other: &Lane, tick: u64) -> Result<bool> {
         if self.follows(other, tick) {
-            return Ok(None);
+            return Ok(false);
         }
-        let Some(mark) = other.mark_after(tick)? else { return Ok(None) };
-        self.wait(other, &mark)?;
-        Ok(Some(mark.covers))
+        let Some(mark) = other.mark_after(tick)? else { return Ok(false) };
+        self.wait(other, &mark).map(|()| true)
     }
 
     /// Whether later work here is known to come after the work of `tick` on `other`.

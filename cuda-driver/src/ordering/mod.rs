@@ -8,6 +8,7 @@
 //! | [`Mark`] | An event, with the tick that it ended. It *covers* the work of that tick and earlier ones. |
 //! | stamp | A tracker's note that a lane read or wrote the resource during some tick. |
 //! | pass | A tracker's note that a lane already follows every conflicting use, so that it needs no lock. |
+//! | [`Pool`] | Memory that graphs share. It has one tracker, which orders all the buffers in it. |
 //!
 //! Take two lanes, A and B, both at tick 1, and a buffer `x`:
 //!
@@ -23,11 +24,13 @@
 //! is followed by a mark of its own, which is why the fourth finds one ready.
 //!
 //! `docs/design.md` has the rules and why they are sound. This module reaches the driver only
-//! through `crate::raw` and locks only through `crate::sync`, so that the `loom` test can compile
+//! through `crate::raw` and locks only through `crate::base`, so that the `loom` test can compile
 //! it unchanged against models of both.
 
 mod lane;
 mod pass;
+mod pieces;
+mod pool;
 mod replay;
 mod spares;
 mod stamps;
@@ -35,6 +38,7 @@ mod submit;
 mod tracker;
 
 pub(crate) use lane::{Lane, LaneRef, Mark};
+pub(crate) use pool::{Footprint, Pool, Tenant};
 pub(crate) use replay::Replays;
 pub(crate) use submit::submit;
 pub(crate) use tracker::{Mode, Tracker};

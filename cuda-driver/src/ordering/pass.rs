@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Mode;
-use crate::sync::AtomicU64;
+use crate::base::AtomicU64;
 
 /// Lanes whose indices differ by a multiple of this share a slot, and evict each other's pass.
 const SLOTS: usize = u16::BITS as usize;

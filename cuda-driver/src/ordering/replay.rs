@@ -15,9 +15,8 @@ use super::stamps::Stamp;
 use super::submit::INLINE_ACCESSES;
 use super::tracker::Locked;
 use super::{LaneRef, Mode, Tracker};
-use crate::Result;
+use crate::base::{Mutex, Result, lock};
 use crate::raw::EventKind;
-use crate::sync::{Mutex, lock};
 
 pub(crate) struct Replays {
     /// Held for a whole replay, and taken before any other lock.
@@ -33,7 +32,8 @@ struct State {
     uses_pinned_memory: bool,
 }
 
-/// In a resource: the graph's last replay is a use that the stamps may not show.
+/// A resource's note that a graph uses it. That graph's replays do not stamp the resource, so the
+/// next conflicting use must ask the graph for its last replay.
 pub(super) struct Watcher {
     graph: Arc<Mutex<State>>,
     position: usize,
@@ -64,7 +64,6 @@ impl Replays {
     }
 
     /// As [`submit`](super::submit), for the graph whose accesses `access` gives by position.
-    #[inline]
     pub(crate) fn submit<'a, R>(
         &self,
         lane: LaneRef,
@@ -74,7 +73,9 @@ impl Replays {
         let _turn = lock(&self.turn);
         let mut locked: SmallVec<[(usize, Locked<'a>); INLINE_ACCESSES]> = SmallVec::new();
         let mut record_after = false;
-        // The list can grow while we take the locks, but each resource joins it only once.
+        // Lock every unwatched resource, and then the graph's state. Another thread may use a watched
+        // resource in between, which adds it to the list, and then we start again. That ends, because
+        // a resource stays on the list until a replay clears it, and it is our turn to replay.
         let mut state = loop {
             let state = lock(&self.state);
             if state.unwatched.len() == locked.len() {
@@ -93,9 +94,10 @@ impl Replays {
                 record_after |= resource.order(&lane)?;
             }
         };
-        // Following the last replay, this one follows all that the watched resources need.
+        // A watched resource has had no conflicting use since the last replay, which was ordered after
+        // all the earlier ones. So waiting for that replay is enough for every watched resource.
         if let Some(last) = state.last {
-            record_after |= lane.order_after(&last.lane, last.tick)?.is_some();
+            record_after |= lane.order_after(&last.lane, last.tick)?;
         }
         let result = enqueue();
 

@@ -3,25 +3,28 @@
 //! A spare keeps its tracker. Its next owner's work is therefore ordered after the last owner's on
 //! any lane, as if the buffer had never been dropped.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use crate::resource::Resource;
-use crate::sync::{Mutex, lock};
+use crate::base::{Mutex, lock};
 
 /// What one lane keeps at most. The driver's pool takes the rest, and can give it any size or lane.
 const MAX_COUNT: usize = 128;
 const MAX_BYTES: usize = 128 << 20;
+
+/// A buffer's memory with its tracker. Its type belongs to the layer above, and dropping it frees it.
+type Spare = Arc<dyn Any + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Spares(Mutex<List>);
 
 #[derive(Default)]
 struct List {
-    /// Whether a `Stream` leases the lane. A spare holds its context, which holds this list, so
-    /// only a lease's end can be relied on to empty it.
+    /// Whether a `Stream` leases the lane. Spares are kept only then, and freed as the lease ends. A
+    /// spare holds its context, which holds this list, so otherwise neither would ever be dropped.
     is_open: bool,
     /// With their sizes. The oldest are at the front.
-    spares: Vec<(usize, Arc<Resource>)>,
+    spares: Vec<(usize, Spare)>,
     bytes: usize,
 }
 
@@ -58,8 +61,7 @@ impl Spares {
 
     /// Keeps `spare`, freeing the oldest to make room, or else gives it back. The lane follows all
     /// its uses.
-    #[inline]
-    pub(crate) fn keep(&self, bytes: usize, spare: Arc<Resource>) -> Option<Arc<Resource>> {
+    pub(crate) fn keep(&self, bytes: usize, spare: Spare) -> Option<Spare> {
         let mut list = lock(&self.0);
         while list.is_open && bytes <= MAX_BYTES {
             if list.spares.len() < MAX_COUNT && list.bytes + bytes <= MAX_BYTES {
@@ -77,11 +79,12 @@ impl Spares {
     }
 
     /// The newest spare of exactly this size. A larger one would hide overruns from checkers.
-    #[inline]
-    pub(crate) fn take(&self, bytes: usize) -> Option<Arc<Resource>> {
+    pub(crate) fn take<T: Any + Send + Sync>(&self, bytes: usize) -> Option<Arc<T>> {
         let mut list = lock(&self.0);
         let position = list.spares.iter().rposition(|&(size, _)| size == bytes)?;
         list.bytes -= bytes;
-        Some(list.spares.swap_remove(position).1)
+        let (_, spare) = list.spares.swap_remove(position);
+        drop(list);
+        spare.downcast().ok()
     }
 }

@@ -1,14 +1,13 @@
 //! The one way that work reaches a stream.
 
-use std::panic::{self, AssertUnwindSafe};
-use std::{mem, ptr};
+use std::ptr;
 
 use smallvec::SmallVec;
 
+use super::pool::Block;
 use super::tracker::Locked;
 use super::{LaneRef, Mode, Tracker};
-use crate::Result;
-use crate::graph::Block;
+use crate::base::Result;
 use crate::raw::EventKind;
 
 /// Up to this many resources, a submission does not allocate.
@@ -17,47 +16,39 @@ pub(super) const INLINE_ACCESSES: usize = 32;
 /// Makes `lane` wait for the work that conflicts with `accesses`, runs `enqueue`, and stamps them.
 /// The caller holds a borrow that matches each access.
 ///
-/// They are stamped even if `enqueue` fails or panics, since some work may have been queued. With no
-/// lane, as for work that is captured, nothing is ordered or stamped.
-#[inline(always)]
+/// They are stamped even if `enqueue` fails or panics, since some work may have been queued.
 pub(crate) fn submit<'a, R>(
-    lane: impl Into<Option<LaneRef>>,
+    lane: LaneRef,
     accesses: impl Iterator<Item = (&'a Tracker, Mode)> + Clone,
     enqueue: impl FnOnce() -> R,
 ) -> Result<R> {
-    let (mut lane_with_passes, mut submission) = (lane.into(), None);
-    if let Some(lane) = lane_with_passes {
-        let index = lane.index;
-        let has_pass = |(tracker, mode): (&Tracker, Mode)| tracker.has_pass(index, mode);
-        if !accesses.clone().fold(true, |all, access| all & has_pass(access)) {
-            lane_with_passes = None;
-            let submission = submission.insert(Submission::new(lane));
-            accesses.clone().for_each(|(tracker, mode)| submission.add(tracker, mode));
-            submission.order()?;
-        }
+    if accesses.clone().all(|(tracker, mode)| tracker.has_pass(lane.index, mode)) {
+        let _restamps = WithPasses { lane, accesses };
+        return Ok(enqueue());
     }
-    // Every route shares this one call, so it is compiled once and what it holds stays in registers.
-    let result = panic::catch_unwind(AssertUnwindSafe(enqueue));
-    if let Some(lane) = lane_with_passes {
-        restamp_if_late(lane, accesses);
-        // It is `None` here, and dropping it would take a call to find that out.
-        mem::forget(submission);
-    }
-    Ok(result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    let mut submission = Submission::new(lane);
+    accesses.for_each(|(tracker, mode)| submission.add(tracker, mode));
+    submission.order()?;
+    Ok(enqueue())
 }
 
-/// For the accesses that used a pass, once their driver call has returned.
-///
-/// A pass names the tick of the lane's stamp. If the lane has recorded an event since, that event
-/// does not cover this work, so the resource is stamped again with the new tick.
-#[inline(always)]
-fn restamp_if_late<'a>(lane: LaneRef, accesses: impl Iterator<Item = (&'a Tracker, Mode)>) {
-    let (index, tick) = (lane.index, lane.tick());
-    accesses.for_each(|(tracker, mode)| {
-        if !tracker.has_pass_stamped(index, tick, mode) {
-            tracker.restamp(lane, mode);
+/// Work whose accesses all have passes. It is dropped once the driver call has returned.
+struct WithPasses<'a, I: Iterator<Item = (&'a Tracker, Mode)>> {
+    lane: LaneRef,
+    accesses: I,
+}
+
+impl<'a, I: Iterator<Item = (&'a Tracker, Mode)>> Drop for WithPasses<'a, I> {
+    /// A pass names the tick of the lane's stamp. If the lane has recorded an event since, that event
+    /// does not cover this work, so the resource is stamped again with the new tick.
+    fn drop(&mut self) {
+        let (index, tick) = (self.lane.index, self.lane.tick());
+        for (tracker, mode) in &mut self.accesses {
+            if !tracker.has_pass_stamped(index, tick, mode) {
+                tracker.restamp(self.lane, mode);
+            }
         }
-    });
+    }
 }
 
 type List<T> = SmallVec<[T; INLINE_ACCESSES]>;
@@ -69,19 +60,18 @@ struct Submission<'a> {
     passed: List<(&'a Tracker, Mode)>,
     to_lock: List<(&'a Tracker, Mode)>,
     locked: List<Locked<'a>>,
+    /// The buffers among them that lie in graph pools.
     blocks: SmallVec<[&'a Block; 4]>,
     is_ordered: bool,
     record_after: bool,
 }
 
 impl<'a> Submission<'a> {
-    #[inline]
     fn new(lane: LaneRef) -> Self {
         let (passed, to_lock, locked, blocks) = Default::default();
         Self { lane, passed, to_lock, locked, blocks, is_ordered: false, record_after: false }
     }
 
-    #[cold]
     fn add(&mut self, tracker: &'a Tracker, mode: Mode) {
         self.blocks.extend(tracker.block.as_deref());
         let tracker = tracker.whole();
@@ -89,7 +79,6 @@ impl<'a> Submission<'a> {
         if has_pass { &mut self.passed } else { &mut self.to_lock }.push((tracker, mode));
     }
 
-    #[cold]
     fn order(&mut self) -> Result<()> {
         // All threads lock in order of address, which rules out deadlock. Of two accesses to one
         // resource, the write sorts first and is the one kept.
@@ -117,7 +106,7 @@ impl Drop for Submission<'_> {
         for mut locked in self.locked.drain(..) {
             locked.stamp(lane, tick, true);
         }
-        restamp_if_late(lane, self.passed.iter().copied());
+        drop(WithPasses { lane, accesses: self.passed.iter().copied() });
         if self.record_after {
             // A failure loses nothing: whoever needs an event later records one then.
             let _ = lane.record(EventKind::Ordering);

@@ -6,12 +6,11 @@ use std::thread::{self, ThreadId};
 use smallvec::SmallVec;
 
 use super::pass::{Granted, Passes};
+use super::pool::{Block, Pool};
 use super::replay::Watcher;
 use super::stamps::{Stamp, Stamps};
 use super::{Lane, LaneRef};
-use crate::graph::Block;
-use crate::sync::{Mutex, MutexGuard, lock, unlocked};
-use crate::{Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Mutex, MutexGuard, Result, lock, unlocked};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
@@ -71,7 +70,8 @@ struct State {
 }
 
 impl State {
-    /// That thread's code believes that the write has been queued, and would see the old value.
+    /// Refuses the capturing thread. Its code believes that the captured write has been queued, but
+    /// work outside the capture would see the old value.
     fn refuse_captured(&self) -> Result<()> {
         if self.captured_by.is_some_and(|capturer| capturer == thread::current().id()) {
             return Err(Error::new(
@@ -106,18 +106,26 @@ impl State {
 pub(crate) struct Tracker {
     passes: Passes,
     state: Mutex<State>,
-    /// For a buffer in a graph pool. The pool is ordered as a whole, so this tracker stays empty.
-    pub(crate) block: Option<Arc<Block>>,
+    /// For a graph pool and the buffers in it. They use the pool's tracker, so this one stays empty.
+    pool: Option<Arc<Pool>>,
+    /// For a buffer in a graph pool.
+    pub(super) block: Option<Box<Block>>,
 }
 
 impl Tracker {
-    pub(crate) fn in_pool(block: Block) -> Self {
-        Self { block: Some(Arc::new(block)), ..Self::default() }
+    pub(super) fn in_pool(pool: &Arc<Pool>, block: Option<Block>) -> Self {
+        Self { pool: Some(pool.clone()), block: block.map(Box::new), ..Self::default() }
     }
 
     /// The tracker that orders this one's resource.
-    pub(super) fn whole(&self) -> &Self {
-        self.block.as_ref().map_or(self, |block| &block.pool().tracker)
+    pub(crate) fn whole(&self) -> &Self {
+        self.pool.as_ref().map_or(self, |pool| &pool.tracker)
+    }
+
+    /// Refuses a buffer of a graph pool, unless it holds what its own graph left there. The answer
+    /// lasts while the pool is locked.
+    pub(crate) fn check_current(&self) -> Result<()> {
+        self.block.as_ref().map_or(Ok(()), |block| block.check_current())
     }
 
     /// Says whether this thread's capture writes the resource.
@@ -173,7 +181,7 @@ impl Tracker {
                 }
             }
         }
-        Locked { passes: &self.passes, state, mode, may_precede_some: false }
+        Locked { passes: &self.passes, state, mode }
     }
 
     /// Makes every use of `other` count as a write of this resource too.
@@ -245,27 +253,15 @@ impl Tracker {
         lock(&self.state).host = Holders::default();
     }
 
-    /// Every use so far. No graph holds a resource that is borrowed exclusively, so none is missing.
-    #[inline]
+    /// Every use so far. No graph can hold a resource that we have exclusively, so there is no
+    /// watcher, and the stamps miss no replay.
     fn uses(&mut self) -> impl DoubleEndedIterator<Item = Stamp> + Clone {
         unlocked(&mut self.state).conflicts(Mode::Write)
     }
 
     /// A lane that has used it and already follows its other uses. A free there needs no wait,
     /// which would hold up that lane's later work.
-    #[inline]
     pub(crate) fn last_lane(&mut self) -> Option<LaneRef> {
-        let state = unlocked(&mut self.state);
-        if let [write] = state.writes.as_slice()
-            && state.reads.as_slice().iter().all(|read| read.lane == write.lane)
-        {
-            return Some(write.lane);
-        }
-        self.last_of_several_lanes()
-    }
-
-    #[inline(never)]
-    fn last_of_several_lanes(&mut self) -> Option<LaneRef> {
         let mut uses = self.uses();
         let pending = uses.clone().rfind(|stamp| !stamp.lane.is_complete(stamp.tick));
         let last = pending.or_else(|| uses.clone().next_back())?.lane;
@@ -293,8 +289,6 @@ pub(super) struct Locked<'a> {
     passes: &'a Passes,
     state: MutexGuard<'a, State>,
     pub(super) mode: Mode,
-    /// Another thread's raw call, on another part of the buffer, may not have queued its work yet.
-    may_precede_some: bool,
 }
 
 impl Locked<'_> {
@@ -320,10 +314,7 @@ impl Locked<'_> {
         self.state.refuse_captured()?;
         let mut record = self.state.record_eagerly;
         for earlier in self.state.conflicts(self.mode) {
-            if let Some(covered) = lane.order_after(&earlier.lane, earlier.tick)? {
-                record = true;
-                self.may_precede_some |= covered < earlier.tick;
-            }
+            record |= lane.order_after(&earlier.lane, earlier.tick)?;
         }
         Ok(record)
     }
@@ -332,7 +323,6 @@ impl Locked<'_> {
     /// earlier stamps, since waiting for it implies waiting for them.
     pub(super) fn stamp(&mut self, lane: LaneRef, tick: u64, follows_conflicts: bool) {
         let (state, mode) = (&mut *self.state, self.mode);
-        let follows_conflicts = follows_conflicts && !self.may_precede_some;
         self.passes.revoke(&mut state.granted, mode);
         if mode == Mode::Write && follows_conflicts {
             state.writes.clear();

@@ -1,11 +1,15 @@
 //! Owned driver handles, with no ordering.
 
-mod fork;
+mod device;
+mod graph;
+mod limits;
 mod primary;
 mod stream;
 
-pub(crate) use fork::{has_forked, refuse_child, watch_forks};
-pub(crate) use primary::{Entered, Primary};
+pub use device::{ComputeCapability, Device};
+pub(crate) use graph::{Executable, Template};
+pub(crate) use limits::DeviceLimits;
+pub(crate) use primary::Primary;
 pub(crate) use stream::{EventKind, RawEvent, RawStream};
 
 /// Calls a driver function through `$on`, which has the table and turns the code into a `Result`.
@@ -13,7 +17,7 @@ macro_rules! call {
     ($on:expr, $function:ident($($argument:expr),* $(,)?)) => {
         match $on.api().$function.get() {
             Ok(function) => $on.check(stringify!($function), function($($argument),*)),
-            Err(missing) => Err($crate::Error::from(missing)),
+            Err(missing) => Err($crate::base::Error::from(missing)),
         }
     };
 }

@@ -6,9 +6,8 @@ use std::sync::OnceLock;
 
 use cuda_sys::driver::{Api, CUcontext, CUresult, CUstreamCaptureMode};
 
-use super::{Handle, call, has_forked, refuse_child};
-use crate::error::log_failure;
-use crate::{Device, Error, Result};
+use super::{Device, Handle, call};
+use crate::base::{Error, Result, has_forked, log_failure, refuse_child};
 
 /// How often a wait is tried before its failure counts as lasting.
 const WAIT_ATTEMPTS: usize = 8;
@@ -84,8 +83,8 @@ impl Primary {
             if error.ends_all_work() || error.is_capture_refusal() {
                 return Err(error);
             }
-            let is_lasting =
-                (1..WAIT_ATTEMPTS).all(|_| call().is_err_and(|it| it.code() == error.code()));
+            let is_lasting = (1..WAIT_ATTEMPTS)
+                .all(|_| call().is_err_and(|it| it.code::<CUresult>() == error.code()));
             let is_unknown = error.code() == Some(CUresult::CUDA_ERROR_UNKNOWN);
             if is_lasting && (is_unknown || self.ask_again() != CUresult::CUDA_SUCCESS) {
                 return Err(self.latch(error.into_lost_device()));
@@ -104,14 +103,14 @@ impl Primary {
     }
 
     /// Fails after a fork or a fault, with no driver call.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check_usable(&self) -> Result<()> {
         refuse_child()?;
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
     /// Makes this context current until the guard drops.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         self.check_usable()?;
         self.make_current()
@@ -126,7 +125,7 @@ impl Primary {
         entered.map_err(|error| self.latch(error.into_lost_device()))
     }
 
-    #[inline(always)]
+    #[inline]
     fn make_current(&self) -> Result<Entered<'_>> {
         // Asked each time, because other libraries in the process change it.
         let mut current = ptr::null_mut();

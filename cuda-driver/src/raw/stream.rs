@@ -4,11 +4,12 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
-use cuda_sys::driver::{CUevent, CUevent_flags, CUstream, CUstream_flags, CUstream_st};
+use cuda_sys::driver::{
+    CUevent, CUevent_flags, CUstream, CUstream_flags, CUstream_st, CUstreamCaptureMode,
+};
 
-use super::{Handle, Primary, call};
-use crate::Result;
-use crate::error::log_failure;
+use super::{Handle, Primary, Template, call};
+use crate::base::{Result, log_failure};
 
 /// A place for a stream of our own, for another library's, or for none.
 pub(crate) struct RawStream {
@@ -96,6 +97,23 @@ impl RawStream {
         // SAFETY: the handle is live.
         let code = self.primary.relaxed(|| unsafe { query(self.handle()) });
         self.primary.is_ready("cuStreamQuery", code)
+    }
+
+    /// From now on its work is recorded and not run. The mode is relaxed, so that this thread and
+    /// others may go on allocating and waiting.
+    pub(crate) fn begin_capture(&self) -> Result<()> {
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the handle is live.
+        unsafe { call!(self.primary, cuStreamBeginCapture_v2(self.handle(), mode)) }
+    }
+
+    pub(crate) fn end_capture(&self) -> Result<Template> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: the stream is live and the output is valid.
+        let ended = unsafe { call!(self.primary, cuStreamEndCapture(self.handle(), &mut handle)) };
+        // Made first, so that a graph that comes with an error is destroyed too.
+        let template = Template { handle: Handle(handle), primary: self.primary.clone() };
+        ended.map(|()| template)
     }
 }
 

@@ -1,14 +1,14 @@
-//! What a launch or a raw call can be given, and that all of it is ordered.
+//! What a launch or another library's call can be given, and that all of it is ordered.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use cuda_driver::internal::{Class, Passing};
 use cuda_driver::{
-    ArgList, Context, Dynamic, Enqueue, In, InOut, Kernel, LaunchConfig, Module, ParamInfo,
-    Parameter, Passing, Result,
+    ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module, Parameter, Result,
 };
 
-use crate::support::{assert_fails, raw};
+use crate::support::{assert_fails, graph_of, load_module, raw};
 use crate::{close_gate, gpu};
 
 fn threads(count: usize) -> LaunchConfig {
@@ -27,15 +27,16 @@ fn gated_memory_behind_a_pointer_table_is_ordered_and_kept_by_a_graph() -> Resul
     // SAFETY: each thread writes one word of a page that is declared.
     let graph = unsafe {
         gpu.first.launch_reaching(&bump, threads(2), (&table,), &reached)?;
-        gpu.ctx.capture(|on| on.launch_reaching(&bump, threads(2), (&table,), &reached))?
+        graph_of(&gpu.ctx, |on| on.launch_reaching(&bump, threads(2), (&table,), &reached))?
     };
     gpu.ctx.synchronize()?;
 
     let gate = close_gate(&gpu.first);
     let mut args = ArgList::new();
-    args.push(&table).declare(kept.write_access()).declare(dropped.write_access());
+    args.push(&table);
+    let reached = [kept.write_access(), dropped.write_access()];
     // SAFETY: as above.
-    unsafe { gpu.first.launch(&dynamic, threads(2), &args) }?;
+    unsafe { gpu.first.launch_reaching(&dynamic, threads(2), &args, &reached) }?;
     drop(dropped);
     let untouched = gpu.first.alloc_zeroed::<u32>(1)?;
     gpu.second.replay(&graph)?;
@@ -51,7 +52,7 @@ fn one_buffer_can_be_the_input_and_the_output() -> Result<()> {
     let mut buffer = gpu.first.upload(&[1, 2])?;
     let both = buffer.in_place();
     let mut args = ArgList::new();
-    args.push::<InOut<u32>>(both).push::<In<u32>>(both).push(2_u32);
+    args.push(both).push(both).push(2_u32);
     // SAFETY: each thread reads one element and then writes it.
     unsafe {
         gpu.second.launch(&gpu.mix.0, threads(2), (both, both, 2))?;
@@ -102,25 +103,78 @@ fn a_list_of_many_and_large_arguments_is_passed_whole() -> Result<()> {
     Ok(())
 }
 
+/// As if it were compiled from `mix(unsigned* target, const unsigned* source, unsigned len)`.
+fn declared_module(ctx: &Context) -> Result<Module> {
+    let word = |name: &str, type_name: &str, passing: Passing| {
+        let (name, type_name) = (name.into(), type_name.into());
+        Parameter { name, type_name, passing, class: Class::Unsigned, size: 4, align: 4, lanes: 1 }
+    };
+    let module = load_module(ctx)?;
+    module.declare(
+        "mix",
+        [
+            word("target", "unsigned*", Passing::InOut),
+            word("source", "const unsigned*", Passing::In),
+            word("len", "unsigned", Passing::Value),
+        ],
+    );
+    Ok(module)
+}
+
+#[test]
+fn a_module_checks_a_signature_against_the_declaration_that_it_knows() -> Result<()> {
+    let gpu = gpu();
+    let module = declared_module(&gpu.ctx)?;
+    let mix: Kernel<(InOut<u32>, In<u32>, u32)> = module.kernel("mix")?;
+    let uses = mix.parameters().unwrap().iter().map(|it| (it.is_buffer(), it.is_mutable()));
+    assert_eq!(Vec::from_iter(uses), [(true, true), (true, false), (false, false)]);
+    let wrong = mix.module().kernel::<(InOut<u32>, In<cuda_driver::F8E4M3>, f32)>("mix");
+    assert_fails!(wrong, Signature, "`In<F8E4M3>` in Rust", "(`len`)", "Use `u32`.");
+    Ok(())
+}
+
+#[test]
+fn a_buffer_that_could_be_written_fits_a_parameter_that_is_only_read() -> Result<()> {
+    let gpu = gpu();
+    let dynamic: Kernel<Dynamic> = declared_module(&gpu.ctx)?.kernel("mix")?;
+    let (mut target, mut source) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[1_u32])?);
+    // SAFETY: each buffer has one element.
+    unsafe {
+        gpu.first.launch(&gpu.mix.0, threads(1), (&mut target, &mut source, 1))?;
+        gpu.second.launch(&gpu.mix.0, threads(1), (&mut target, Some(source.view_mut()), 1))?;
+        let mut args = ArgList::new();
+        args.push(&mut target).push(&mut source).push(1_u32);
+        gpu.first.launch(&dynamic, threads(1), &args)?;
+    }
+    assert_eq!(gpu.first.download(&target)?, [13]);
+    Ok(())
+}
+
+#[test]
+fn in_a_list_a_buffer_of_bytes_fits_any_pointer_that_it_is_lent_enough_for() -> Result<()> {
+    let gpu = gpu();
+    let kernel: Kernel<Dynamic> = declared_module(&gpu.ctx)?.kernel("mix")?;
+    let (mut target, source) = (gpu.first.upload(&[1_u8, 0, 0, 0])?, gpu.first.upload(&[2_u8; 4])?);
+    // SAFETY: each buffer has one word, and wrong arguments are refused.
+    let launch = |args: &ArgList<'_>| unsafe { gpu.first.launch(&kernel, threads(1), args) };
+    launch(ArgList::new().push(&mut target).push(&source).push(1_u32))?;
+    assert_eq!(gpu.first.download(&target)?, [5, 2, 2, 2]);
+    let shared = launch(ArgList::new().push(&target).push(&source).push(1_u32));
+    assert_fails!(shared, Signature, "may write it");
+    Ok(())
+}
+
 #[test]
 fn a_kernel_with_parameters_checks_each_launch() -> Result<()> {
     let gpu = gpu();
-    let word = |name: &str, type_name: &str, passing: Passing| {
-        let fits = move |it: &ParamInfo| it.passing() == passing && it.type_name() == "u32";
-        Parameter::new(name, type_name, passing, move |it| (!fits(it)).then(|| "Use u32.".into()))
-    };
-    let unchecked: Kernel<Dynamic> = gpu.mix.0.module().kernel("mix")?;
-    assert!(unchecked.parameters().is_none());
-    let takes_nothing = unchecked.clone().with_parameters(Vec::new());
+    let module = load_module(&gpu.ctx)?;
+    assert!(module.kernel::<Dynamic>("mix")?.parameters().is_none());
+    module.declare("mix", []);
+    let takes_nothing: Kernel<Dynamic> = module.kernel("mix")?;
     // SAFETY: the launch is refused.
-    let launched =
-        unsafe { gpu.first.launch(&takes_nothing, LaunchConfig::new(1, 1), &ArgList::new()) };
+    let launched = unsafe { gpu.first.launch(&takes_nothing, threads(1), &ArgList::new()) };
     assert_fails!(launched, Signature);
-    let kernel = unchecked.with_parameters(vec![
-        word("target", "unsigned*", Passing::InOut),
-        word("source", "const unsigned*", Passing::In),
-        word("len", "unsigned", Passing::Value),
-    ]);
+    let kernel: Kernel<Dynamic> = declared_module(&gpu.ctx)?.kernel("mix")?;
     assert_eq!(kernel.parameters().unwrap()[1].name(), "source");
     let (mut target, source) = (gpu.first.upload(&[1_u32])?, gpu.first.upload(&[1_u32])?);
     let floats = gpu.first.upload(&[1_f32])?;
@@ -130,7 +184,13 @@ fn a_kernel_with_parameters_checks_each_launch() -> Result<()> {
     for _ in 0..2 {
         launch(ArgList::new().push(&mut target).push(&source).push(1_u32))?;
         let wrong_element = launch(ArgList::new().push(&mut target).push(&floats).push(1_u32));
-        assert_fails!(wrong_element, Signature, "`const unsigned* source`", "In<f32>", "Use u32.");
+        assert_fails!(
+            wrong_element,
+            Signature,
+            "`const unsigned* source`",
+            "In<f32>",
+            "Use `In<u32>`."
+        );
         assert_fails!(
             launch(ArgList::new().push(&source).push(&source).push(1_u32)),
             Signature,
@@ -164,43 +224,38 @@ fn a_kernel_with_parameters_checks_each_launch() -> Result<()> {
 }
 
 #[test]
-fn gated_a_raw_calls_work_is_ordered_even_if_an_event_comes_first_and_the_call_is_forgotten()
--> Result<()> {
+fn each_kind_of_operand_gives_its_pointer() -> Result<()> {
     let gpu = gpu();
-    for is_forgotten in [false, true] {
-        let stream = gpu.ctx.stream()?;
-        let (mut source, mut target) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[0_u32])?);
-        gpu.second.fill(&mut source, 6)?;
-        let call = stream.raw_call()?;
-        let (from, to) = (call.read(&source)?, call.write(&mut target)?);
-        // As another thread might: all that is stamped so far looks complete.
-        stream.record()?.synchronize()?;
-        let gate = close_gate(&stream);
-        // SAFETY: the copy touches what was declared.
-        unsafe { raw!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, 4, call.stream())) };
-        if is_forgotten {
-            std::mem::forget(call);
-        } else {
-            drop(call);
-        }
-        gpu.second.fill(&mut source, 7)?;
-        let copy = gpu.first.duplicate(&target)?;
-        drop(gate);
-        assert_eq!(gpu.first.download(&copy)?, [6]);
-    }
+    let (shared, mut pinned) =
+        (Arc::new(gpu.first.upload(&[0_u32; 2])?), gpu.ctx.alloc_pinned::<u8>(1)?);
+    let mut pages = [gpu.first.upload(&[0.0_f32])?, gpu.first.upload(&[0.0])?];
+    let expected = [shared.as_raw() + 4, shared.as_raw(), pinned.as_raw(), pages[1].as_raw()];
+    let (absent, pages) = (None::<&Buffer<u8>>, Vec::from_iter(&mut pages));
+    let operands = (shared.slice(1..)?, Some(&shared), &mut pinned, pages, absent);
+    // SAFETY: the closure queues nothing.
+    let given = unsafe {
+        gpu.second.submit(operands, |raw, (part, whole, pinned, pages, absent)| {
+            assert!(raw == gpu.second.as_raw() && absent.is_none());
+            [part as u64, whole.unwrap() as u64, pinned as u64, pages[1] as u64]
+        })
+    }?;
+    assert_eq!(given, expected);
     Ok(())
 }
 
 #[test]
-fn a_raw_call_can_be_captured() -> Result<()> {
+fn another_librarys_call_can_be_captured() -> Result<()> {
     let gpu = gpu();
     let source = gpu.first.upload(&[4_u32])?;
     let (graph, target) = gpu.first.capture(&gpu.ctx.graph_pool(), || {
-        let (call, mut target) = (gpu.first.raw_call()?, gpu.first.alloc_zeroed::<u32>(1)?);
-        let (from, to) = (call.read(&source)?, call.write(&mut target)?);
+        let mut target = gpu.first.alloc_zeroed::<u32>(1)?;
         // SAFETY: the copy touches what was declared.
-        unsafe { raw!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, 4, call.stream())) };
-        Ok::<_, cuda_driver::Error>(target)
+        unsafe {
+            gpu.first.submit((&source, &mut target), |raw, (from, to)| {
+                raw!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, 4, raw));
+            })
+        }?;
+        Ok(target)
     })?;
     drop(source);
     gpu.second.replay(&graph)?;

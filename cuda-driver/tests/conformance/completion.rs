@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use cuda_driver::{Completion, Enqueue, Result};
+use cuda_driver::{Completion, Result};
 
 use crate::{close_gate, gpu};
 

@@ -5,7 +5,7 @@ use std::thread;
 use cuda_driver::dlpack::{
     self, DLDataType, DLManagedTensor, DLManagedTensorVersioned, Element, Tensor, stream_number,
 };
-use cuda_driver::{Buffer, Enqueue, Result, Stream};
+use cuda_driver::{Buffer, Result, Stream};
 use dlpack_rs::safe::{TensorInfo, cuda_device, pack_versioned};
 
 use crate::ownership::{is_alive, wait_for_drop};
@@ -149,7 +149,7 @@ fn a_view_needs_the_type_the_alignment_and_to_write_the_permission() -> Result<(
 #[test]
 fn gated_an_export_is_ordered_both_ways_and_deleted_on_any_thread() -> Result<()> {
     let gpu = gpu();
-    let in_use = || Ok::<_, cuda_driver::Error>(gpu.ctx.memory_pool().stats()?.in_use);
+    let in_use = || gpu.ctx.memory_pool().stats().map(|stats| stats.in_use);
     let result = gpu.second.upload(&[0_u32; 4])?;
     let (before, mut buffer) = (in_use()?, twelve_numbers(&gpu)?);
     let (address, consumer) = (buffer.as_raw(), Some(stream_number(&gpu.second)));

@@ -3,10 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
-use cuda_driver::{Buffer, Enqueue, Result, Stream};
+use cuda_driver::{Buffer, Result, Stream};
 
 use crate::gpu;
-use crate::support::{Mix, assert_fails};
+use crate::support::{Mix, assert_fails, graph_of};
 
 /// Each step allocates its output and drops its input. Only the first element changes.
 fn chain(
@@ -35,8 +35,8 @@ fn each_replay_allocates_zeroes_and_uploads_afresh() -> Result<()> {
             gpu.first.is_capture() && gpu.first.clone().is_capture() && !gpu.second.is_capture()
         );
         let mut output = chain(&gpu.mix, &gpu.first, &input, 2, 5)?;
-        gpu.mix.run(&gpu.first, &mut output, &gpu.first.upload_staged(&[1, 1])?)?;
-        Ok::<_, cuda_driver::Error>(output)
+        gpu.mix.run(&gpu.first, &mut output, &gpu.first.upload(&[1, 1])?)?;
+        Ok(output)
     })?;
     assert!(!gpu.first.is_capture());
     graph.upload(&gpu.second)?;
@@ -141,7 +141,7 @@ fn whatever_would_wait_for_captured_work_is_an_error() -> Result<()> {
     let gpu = gpu();
     let (stream, pool) = (&gpu.first, gpu.ctx.graph_pool());
     let (mut buffer, mut pinned) = (stream.upload(&[1])?, gpu.ctx.alloc_pinned(1)?);
-    let (event, other) = (stream.record()?, gpu.ctx.capture(|on| on.fill(&mut buffer, 3))?);
+    let (event, other) = (stream.record()?, graph_of(&gpu.ctx, |on| on.fill(&mut buffer, 3))?);
     let (graph, ()) = stream.capture(&pool, || {
         stream.fill(&mut buffer, 2)?;
         stream.copy(&buffer, &mut pinned)?;
@@ -160,12 +160,8 @@ fn whatever_would_wait_for_captured_work_is_an_error() -> Result<()> {
         ];
         refusals.into_iter().for_each(|refusal| assert_fails!(refusal, Unsupported, "capture"));
         assert_fails!(gpu.second.download(&stream.upload(&[1])?), InvalidArgument, "replayed");
-        assert_fails!(
-            gpu.second.capture(&pool, || Ok::<_, cuda_driver::Error>(())),
-            Busy,
-            "graph pool"
-        );
-        Ok::<_, cuda_driver::Error>(())
+        assert_fails!(gpu.second.capture(&pool, || Ok(())), Busy, "graph pool");
+        Ok(())
     })?;
     assert_eq!(gpu.second.download(&buffer)?, [1]);
     stream.replay(&graph)?;

@@ -2,9 +2,9 @@
 //!
 //! The names start with `faulting_`, by which the kit keeps these from compute-sanitizer.
 
-use cuda_driver::{Enqueue, ErrorKind, InOut, Kernel, LaunchConfig, Result, Stream};
+use cuda_driver::{ErrorKind, InOut, Kernel, LaunchConfig, Result, Stream};
 
-use crate::support::{Mix, in_own_process};
+use crate::support::{Mix, graph_of, in_own_process};
 use crate::{Gpu, gpu};
 
 /// `launch` queues a kernel that fails.
@@ -13,7 +13,7 @@ fn check_fault(launch: impl FnOnce(&Gpu, &Stream) -> Result<()>) -> Result<()> {
     let (mix, doomed) = (Mix::new(&gpu.ctx)?, gpu.ctx.stream()?);
     let (source, mut target) = (doomed.upload(&[1])?, gpu.second.upload(&[1])?);
     let mut pinned = gpu.ctx.alloc_pinned::<u32>(1)?;
-    let graph = gpu.ctx.capture(|capture| capture.fill(&mut target, 2))?;
+    let graph = graph_of(&gpu.ctx, |on| on.fill(&mut target, 2))?;
     launch(&gpu, &doomed)?;
     // These are in flight when the kernel fails, or else they are the first to report it.
     let queued =
@@ -34,7 +34,10 @@ fn check_fault(launch: impl FnOnce(&Gpu, &Stream) -> Result<()>) -> Result<()> {
         ("a read of what was never copied", pinned.read().map(drop)),
     ] {
         let error = result.expect_err(call);
-        assert!(error.is_fatal() && error.code() == fault.code(), "{call}: {error}");
+        assert!(
+            error.is_fatal() && error.code::<cuda_sys::driver::CUresult>() == fault.code(),
+            "{call}: {error}"
+        );
     }
     // The process ends well only if each of these returns.
     drop((source, target, pinned, graph, mix, doomed, gpu));

@@ -1,18 +1,18 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{mem, thread};
 
-use cuda_driver::{Enqueue, Error, Result};
+use cuda_driver::Result;
 
-use crate::support::{Mix, assert_fails};
+use crate::support::{Mix, assert_fails, graph_of};
 use crate::{close_gate, gpu};
 
 #[test]
 fn capture_runs_nothing_and_each_replay_sees_new_inputs() -> Result<()> {
     let gpu = gpu();
     let (mut input, mut state) = (gpu.first.upload(&[0])?, gpu.first.upload(&[1])?);
-    let graph = gpu.ctx.capture(|capture| {
-        gpu.mix.run(capture, &mut state, &input)?;
-        gpu.mix.run(capture, &mut state, &input)
+    let graph = graph_of(&gpu.ctx, |on| {
+        gpu.mix.run(on, &mut state, &input)?;
+        gpu.mix.run(on, &mut state, &input)
     })?;
     assert_eq!(graph.node_count()?, 2);
     assert_eq!(gpu.first.download(&state)?, [1]);
@@ -28,7 +28,7 @@ fn capture_runs_nothing_and_each_replay_sees_new_inputs() -> Result<()> {
 fn gated_an_input_is_not_overwritten_under_a_replay() -> Result<()> {
     let gpu = gpu();
     let (mut input, mut output) = (gpu.first.upload(&[1])?, gpu.first.upload(&[0])?);
-    let graph = gpu.ctx.capture(|capture| capture.copy(&input, &mut output))?;
+    let graph = graph_of(&gpu.ctx, |on| on.copy(&input, &mut output))?;
     gpu.second.replay(&graph)?;
     let gate = close_gate(&gpu.second);
     gpu.second.replay(&graph)?;
@@ -44,7 +44,7 @@ fn a_graph_outlives_its_inputs_and_its_replays_outlive_it() -> Result<()> {
     let gpu = gpu();
     let mut output = gpu.first.upload(&[1])?;
     let (mix, input) = (Mix::new(&gpu.ctx)?, gpu.first.upload(&[4])?);
-    let graph = gpu.ctx.capture(|capture| mix.run(capture, &mut output, &input))?;
+    let graph = graph_of(&gpu.ctx, |on| mix.run(on, &mut output, &input))?;
     drop((mix, input));
     gpu.second.replay(&graph)?;
     drop(graph);
@@ -58,15 +58,16 @@ fn drops_and_other_work_during_a_capture_leave_it_whole() -> Result<()> {
     let mut output = gpu.first.upload(&[0])?;
     let doomed = (gpu.ctx.alloc_pinned::<u8>(8)?, Mix::new(&gpu.ctx)?, gpu.first.upload(&[0])?);
     let (ctx, second) = (&gpu.ctx, &gpu.second);
-    let graph = ctx.capture(|capture| {
-        capture.fill(&mut output, 3)?;
+    let graph = graph_of(ctx, |on| {
+        on.fill(&mut output, 3)?;
         drop(doomed);
         let elsewhere = || {
             drop(ctx.alloc_pinned::<u8>(8)?);
             assert_eq!(second.download(&second.upload(&[1])?)?, [1]);
-            ctx.synchronize()
+            second.synchronize()
         };
-        thread::scope(|scope| scope.spawn(elsewhere).join().unwrap())?;
+        let and_all_streams = || elsewhere().and_then(|()| ctx.synchronize());
+        thread::scope(|scope| scope.spawn(and_all_streams).join().unwrap())?;
         elsewhere()
     })?;
     assert_eq!(graph.node_count()?, 1);
@@ -79,10 +80,10 @@ fn drops_and_other_work_during_a_capture_leave_it_whole() -> Result<()> {
 fn a_capture_ends_on_an_error_and_on_a_panic() -> Result<()> {
     let gpu = gpu();
     let (long, mut short) = (gpu.first.upload(&[1, 2])?, gpu.first.upload(&[0])?);
-    assert_fails!(gpu.ctx.capture(|capture| capture.copy(&long, &mut short)), InvalidArgument);
+    assert_fails!(graph_of(&gpu.ctx, |on| on.copy(&long, &mut short)), InvalidArgument);
     let panicked = catch_unwind(AssertUnwindSafe(|| {
-        gpu.ctx.capture(|capture| -> Result<()> {
-            capture.fill(&mut short, 9)?;
+        graph_of(&gpu.ctx, |on| -> Result<()> {
+            on.fill(&mut short, 9)?;
             std::panic::resume_unwind(Box::new(()))
         })
     }));
@@ -91,7 +92,7 @@ fn a_capture_ends_on_an_error_and_on_a_panic() -> Result<()> {
     // SAFETY: it takes no argument.
     gpu.ctx.with_current(|| unsafe { crate::support::raw!(cuCtxSynchronize()) })?;
     assert_eq!(gpu.first.download(&short)?, [0]);
-    gpu.first.replay(&gpu.ctx.capture(|_| Ok::<(), Error>(()))?)
+    gpu.first.replay(&graph_of(&gpu.ctx, |_| Ok(()))?)
 }
 
 #[test]
@@ -99,9 +100,9 @@ fn a_replay_is_refused_while_the_host_holds_its_pinned_memory() -> Result<()> {
     let gpu = gpu();
     let (mut input, mut output) = (gpu.ctx.alloc_pinned::<u32>(1)?, gpu.ctx.alloc_pinned(1)?);
     let mut device = gpu.first.upload(&[0])?;
-    let graph = gpu.ctx.capture(|capture| {
-        capture.copy(&input, &mut device)?;
-        capture.copy(&device, &mut output)
+    let graph = graph_of(&gpu.ctx, |on| {
+        on.copy(&input, &mut device)?;
+        on.copy(&device, &mut output)
     })?;
     let mut writing = input.write()?;
     writing[0] = 5;
@@ -120,7 +121,7 @@ fn a_replay_is_refused_while_the_host_holds_its_pinned_memory() -> Result<()> {
 fn a_forgotten_guard_blocks_replays_only_until_the_buffer_is_next_borrowed_mutably() -> Result<()> {
     let gpu = gpu();
     let (device, mut host) = (gpu.first.upload(&[4])?, gpu.ctx.alloc_pinned::<u32>(1)?);
-    let graph = gpu.ctx.capture(|capture| capture.copy(&device, &mut host))?;
+    let graph = graph_of(&gpu.ctx, |on| on.copy(&device, &mut host))?;
     mem::forget(host.read()?);
     assert_fails!(gpu.first.replay(&graph), Busy);
     drop(host.write()?);
@@ -135,7 +136,7 @@ fn a_forgotten_guard_blocks_replays_only_until_the_buffer_is_next_borrowed_mutab
 fn a_graph_is_written_as_dot() -> Result<()> {
     let gpu = gpu();
     let (source, mut target) = (gpu.first.upload(&[1])?, gpu.first.upload(&[1])?);
-    let graph = gpu.ctx.capture(|capture| gpu.mix.run(capture, &mut target, &source))?;
+    let graph = graph_of(&gpu.ctx, |on| gpu.mix.run(on, &mut target, &source))?;
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("mon graphe é.dot");
     graph.write_dot(&path)?;

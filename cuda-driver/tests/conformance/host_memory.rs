@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use cuda_driver::{Enqueue, Result};
+use cuda_driver::Result;
 use futures_lite::future::{block_on, poll_once};
 use memmap2::Mmap;
 
-use crate::support::assert_fails;
+use crate::support::{assert_fails, graph_of};
 use crate::{close_gate, gpu};
 
 /// A read-only mapping of the numbers from 0 to 2999, which fill no whole number of pages.
@@ -38,7 +38,7 @@ fn a_graph_keeps_registered_memory() -> Result<()> {
     let (gpu, numbers) = (gpu(), Arc::<[u16]>::from([1, 2, 3]));
     let registered = gpu.ctx.register(numbers.clone())?;
     let mut target = gpu.first.alloc_zeroed(3)?;
-    let graph = gpu.ctx.capture(|capture| capture.copy(registered.view(), &mut target))?;
+    let graph = graph_of(&gpu.ctx, |on| on.copy(registered.view(), &mut target))?;
     drop(registered);
     gpu.second.replay(&graph)?;
     assert_eq!(Arc::strong_count(&numbers), 2);
@@ -101,7 +101,7 @@ fn gated_a_pinned_buffer_completes_with_its_own_copies_on_every_stream() -> Resu
 fn awaiting_a_pinned_buffer_covers_a_replay() -> Result<()> {
     let gpu = gpu();
     let (source, mut pinned) = (gpu.first.upload(&[8])?, gpu.ctx.alloc_pinned::<u32>(1)?);
-    let graph = gpu.ctx.capture(|capture| capture.copy(&source, &mut pinned))?;
+    let graph = graph_of(&gpu.ctx, |on| on.copy(&source, &mut pinned))?;
     for _ in 0..3 {
         gpu.second.replay(&graph)?;
         block_on((&pinned).into_future())?;

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 use std::{ptr, thread};
 
-use cuda_driver::{Buffer, Context, Enqueue, Result, Stream, Tracked};
+use cuda_driver::{Buffer, Context, Result, Stream, Tracked};
 use cuda_sys::driver::{CUcontext, CUstream, CUstream_flags, CUstreamCaptureMode};
 
-use crate::support::{assert_fails, raw};
+use crate::support::{assert_fails, graph_of, raw};
 use crate::{close_gate, gpu};
 
 fn create_stream(ctx: &Context) -> Result<CUstream> {
@@ -28,11 +28,10 @@ fn gated_another_librarys_call_joins_the_ordering() -> Result<()> {
     let (mut source, mut target) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[0_u32])?);
     let gate = close_gate(&gpu.first);
     gpu.first.fill(&mut source, 6)?;
-    let (from, to) = (source.as_raw(), target.as_raw());
-    // SAFETY: the copy touches what the accesses declare.
+    // SAFETY: the copy touches what is declared.
     unsafe {
-        gpu.second.submit(&[source.read_access(), target.write_access()], |stream| {
-            raw!(cuMemcpyDtoDAsync_v2(to, from, 4, stream));
+        gpu.second.submit((&source, &mut target), |stream, (from, to)| {
+            raw!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, 4, stream));
         })
     }?;
     assert!(!gpu.second.is_complete()?);
@@ -47,8 +46,7 @@ fn a_tracked_value_lives_as_long_as_a_graph_that_used_it() -> Result<()> {
     let witness = Arc::new(());
     let tracked = Tracked::new(&gpu.ctx, witness.clone());
     // SAFETY: the closure queues nothing.
-    let graph =
-        gpu.ctx.capture(|capture| unsafe { capture.submit(&[tracked.read_access()], drop) })?;
+    let graph = graph_of(&gpu.ctx, |on| unsafe { on.submit(&tracked, |_, _| ()) })?;
     drop(tracked);
     assert_eq!(Arc::strong_count(&witness), 2);
     drop(graph);
@@ -61,12 +59,12 @@ fn a_tracked_values_drop_cannot_start_a_capture() {
     struct Recapture(Context);
     impl Drop for Recapture {
         fn drop(&mut self) {
-            assert_fails!(self.0.capture(|_| Ok::<_, cuda_driver::Error>(())), Busy, "Tracked");
+            assert_fails!(graph_of(&self.0, |_| Ok(())), Busy, "Tracked");
         }
     }
     let gpu = gpu();
     drop(Tracked::new(&gpu.ctx, Recapture(gpu.ctx.clone())));
-    assert!(gpu.ctx.capture(|_| Ok::<_, cuda_driver::Error>(())).is_ok());
+    assert!(graph_of(&gpu.ctx, |_| Ok(())).is_ok());
 }
 
 #[test]
@@ -130,7 +128,7 @@ fn a_foreign_current_context_is_left_as_it_was() -> Result<()> {
     // SAFETY: the output is valid.
     unsafe { raw!(cuCtxCreate_v2(&mut foreign, 0, gpu.ctx.device().as_raw())) };
     let mut buffer = gpu.first.upload(&[1])?;
-    let graph = gpu.ctx.capture(|capture| capture.fill(&mut buffer, 2))?;
+    let graph = graph_of(&gpu.ctx, |on| on.fill(&mut buffer, 2))?;
     gpu.second.replay(&graph)?;
     assert_eq!(gpu.first.download(&buffer)?, [2]);
     drop((graph, buffer, gpu.ctx.alloc_pinned::<u8>(1)?));

@@ -1,6 +1,4 @@
-use cuda_driver::{
-    ArgList, Dynamic, Enqueue, ErrorKind, In, InOut, Kernel, LaunchConfig, Module, Result,
-};
+use cuda_driver::{ArgList, Dynamic, ErrorKind, In, InOut, Kernel, LaunchConfig, Module, Result};
 
 use crate::gpu;
 use crate::support::{PTX, assert_fails, load_module};
@@ -99,7 +97,7 @@ fn an_argument_list_is_checked_and_ordered() -> Result<()> {
     let (mut source, mut target) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[1_u32])?);
     gpu.first.fill(&mut source, 2)?;
     let mut args = ArgList::new();
-    args.push_in_out(&mut target).push_in(&source);
+    args.push(&mut target).push(&source);
     // SAFETY: both buffers have one element, and so does the length below.
     let launch = |args: &ArgList| unsafe { gpu.second.launch(&mix, one_thread(), args) };
     assert_fails!(launch(&args), Signature, "3 parameters, not 2");

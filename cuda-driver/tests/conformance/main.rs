@@ -19,7 +19,7 @@ mod support;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use cuda_driver::{Context, Enqueue, Stream};
+use cuda_driver::{Context, Stream};
 use support::{Gate, Mix};
 
 struct Gpu {

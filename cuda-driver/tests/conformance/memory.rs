@@ -1,11 +1,11 @@
 use std::fmt::Debug;
 
 use bytemuck::Pod;
-use cuda_driver::{Context, Device, Enqueue, Region2d, Result, Stream};
+use cuda_driver::{Context, Device, Region2d, Result, Stream};
 use half::{bf16, f16};
 
 use crate::gpu;
-use crate::support::assert_fails;
+use crate::support::{assert_fails, graph_of};
 
 #[test]
 fn a_device_describes_itself() -> Result<()> {
@@ -131,8 +131,7 @@ fn pitched_copies_within_the_device_take_any_pitch() -> Result<()> {
     let (mut direct, mut replayed) = (gpu.first.alloc_zeroed(4)?, gpu.first.alloc_zeroed(4)?);
     let region = Region2d::new(2, 2).source_pitch(3);
     gpu.first.copy_2d(&source, &mut direct, region)?;
-    gpu.first
-        .replay(&gpu.ctx.capture(|capture| capture.copy_2d(&source, &mut replayed, region))?)?;
+    gpu.first.replay(&graph_of(&gpu.ctx, |on| on.copy_2d(&source, &mut replayed, region))?)?;
     assert_eq!([gpu.first.download(&direct)?, gpu.first.download(&replayed)?], [[1, 2, 4, 5]; 2]);
     Ok(())
 }
@@ -187,15 +186,15 @@ fn running_out_of_memory_is_an_error_that_the_context_survives() -> Result<()> {
 fn gated_a_staged_upload_takes_its_bytes_at_once_and_waits_for_nothing() -> Result<()> {
     let gpu = gpu();
     // Pinning the staging memory may synchronize, which it must not do behind a gate.
-    let mut buffer = gpu.first.upload_staged(&[0_u32; 8])?;
+    let mut buffer = gpu.first.upload(&[0_u32; 8])?;
     let gate = crate::close_gate(&gpu.first);
     for (index, mut value) in (0..8).zip((1..).map(|value| [value])) {
-        gpu.first.upload_staged_into(&value, buffer.slice_mut(index..=index)?)?;
+        gpu.first.upload_into(&value, buffer.slice_mut(index..=index)?)?;
         *std::hint::black_box(&mut value) = [0];
     }
     drop(gate);
     assert_eq!(gpu.second.download(&buffer)?, [1, 2, 3, 4, 5, 6, 7, 8]);
     let large = vec![7_u8; 3 << 20];
-    assert!(gpu.second.download(&gpu.first.upload_staged(&large)?)? == large);
+    assert!(gpu.second.download(&gpu.first.upload(&large)?)? == large);
     Ok(())
 }

@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuda_driver::{Enqueue, Result};
+use cuda_driver::Result;
 
 use crate::support::assert_fails;
 use crate::{close_gate, gpu};

@@ -3,9 +3,9 @@
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::Duration;
 
-use cuda_driver::{Buffer, Context, Enqueue, Result, Stream};
+use cuda_driver::{Buffer, Context, Result, Stream};
 
-use crate::support::{assert_fails, load_module, raw};
+use crate::support::{assert_fails, graph_of, load_module, raw};
 use crate::{close_gate, gpu};
 
 /// Frees its memory when it drops, with no wait, and then hangs up.
@@ -48,7 +48,7 @@ fn gated_an_owner_outlives_the_last_graph_and_its_work_and_no_drop_blocks() -> R
     let gpu = gpu();
     let (borrowed, witness) = borrow_word(&gpu.first)?;
     let mut target = gpu.second.upload(&[0])?;
-    let graph = gpu.ctx.capture(|capture| capture.copy(&borrowed, &mut target))?;
+    let graph = graph_of(&gpu.ctx, |on| on.copy(&borrowed, &mut target))?;
     drop(borrowed);
     gpu.ctx.synchronize()?;
     assert!(is_alive(&witness));
@@ -69,7 +69,7 @@ fn an_idle_owner_drops_at_once_unless_a_capture_is_under_way() -> Result<()> {
     gpu.first.synchronize()?;
     drop(now.0);
     assert!(!is_alive(&now.1));
-    gpu.ctx.capture(|_| -> Result<()> {
+    graph_of(&gpu.ctx, |_| -> Result<()> {
         drop(later.0);
         assert!(is_alive(&later.1));
         Ok(())
@@ -126,7 +126,7 @@ fn memory_that_is_given_away_is_ordered_and_never_reused_or_counted() -> Result<
 fn memory_that_something_else_holds_is_not_given_away() -> Result<()> {
     let gpu = gpu();
     let mut held = gpu.first.upload(&[1])?;
-    let _graph = gpu.ctx.capture(|capture| capture.fill(&mut held, 2))?;
+    let _graph = graph_of(&gpu.ctx, |on| on.fill(&mut held, 2))?;
     assert_fails!(held.take_raw(&gpu.first), Busy, "graph");
     assert_eq!(gpu.first.download(&held)?, [1]);
     let mut variable = load_module(&gpu.ctx)?.constant::<u32>("steps")?;

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuda_driver::{Buffer, Enqueue, Result, Stream};
+use cuda_driver::{Buffer, Result, Stream};
 
 use crate::{Gpu, close_gate, gpu};
 

@@ -3,33 +3,14 @@
 #[allow(dead_code, unused_imports, reason = "the crate uses parts that these scenarios do not")]
 #[path = "../../src/ordering/mod.rs"]
 mod ordering;
+mod pools;
 mod raw;
 mod scenarios;
+mod world;
 
-/// No scenario has a graph pool, whose buffers are ordered as parts of one resource.
-mod graph {
-    pub(crate) enum Block {}
-
-    impl Block {
-        pub(crate) fn pool(&self) -> &crate::resource::Resource {
-            match *self {}
-        }
-
-        pub(crate) fn check_current(&self) -> crate::Result<()> {
-            match *self {}
-        }
-    }
-}
-
-mod resource {
-    /// A buffer, with the number that the scenarios know it by.
-    pub(crate) struct Resource {
-        pub(crate) number: usize,
-        pub(crate) tracker: crate::ordering::Tracker,
-    }
-}
-
-mod sync {
+/// The layer below, with loom's locks and atomics.
+mod base {
+    pub(crate) use cuda_driver::{Error, ErrorKind, Result};
     pub(crate) use loom::sync::atomic::AtomicU64;
     pub(crate) use loom::sync::{Mutex, MutexGuard};
 
@@ -40,20 +21,8 @@ mod sync {
     pub(crate) fn unlocked<T>(mutex: &mut Mutex<T>) -> &mut T {
         mutex.get_mut().unwrap()
     }
-}
 
-type Result<T> = std::result::Result<T, Error>;
-
-#[derive(Debug)]
-struct Error;
-
-enum ErrorKind {
-    Busy,
-    Unsupported,
-}
-
-impl Error {
-    fn new(_kind: ErrorKind, _message: &str) -> Self {
-        Self
+    pub(crate) fn has_forked() -> bool {
+        false
     }
 }

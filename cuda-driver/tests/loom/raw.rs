@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::Result;
+use crate::base::Result;
 
 pub(crate) const STREAMS: usize = 3;
 

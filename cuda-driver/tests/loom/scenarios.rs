@@ -1,95 +1,20 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use crate::Result;
 use crate::ordering::Mode::{Read, Write};
-use crate::ordering::{Lane, LaneRef, Mode, Replays, Tracker, submit};
-use crate::raw::{Clock, EventKind, Host, RawStream, STREAMS};
-use crate::resource::Resource;
+use crate::ordering::{Lane, Mode, Tracker, submit};
+use crate::raw::EventKind;
+use crate::world::{A, B, C, Part, World, X, X_BACK, X_FRONT, Y};
 
-const A: usize = 0;
-const B: usize = 1;
-const C: usize = 2;
-
-/// A buffer, and a mask of its halves.
-#[derive(Clone, Copy, Debug)]
-struct Part(usize, u8);
-
-const X: Part = Part(0, 0b11);
-const X_FRONT: Part = Part(0, 0b01);
-const X_BACK: Part = Part(0, 0b10);
-const Y: Part = Part(1, 0b11);
-
-struct Graph {
-    parts: Vec<(Part, Mode)>,
-    replays: Replays,
-}
-
-struct World {
-    buffers: [Tracker; 2],
-    lanes: [Lane; STREAMS],
-    host: Host,
-    history: Mutex<Vec<(Part, Mode, Clock)>>,
+/// A buffer that can become a spare, with the number that the history knows it by.
+struct Resource {
+    number: usize,
+    tracker: Tracker,
 }
 
 impl World {
-    fn new() -> Arc<Self> {
-        Self::with(Tracker::new)
-    }
-
-    fn with(tracker: fn() -> Tracker) -> Arc<Self> {
-        let host = Host::default();
-        let lanes = std::array::from_fn(|i| Lane::new(RawStream::new(i, &host), i as u16));
-        Arc::new(Self { buffers: [tracker(), tracker()], lanes, host, history: Mutex::default() })
-    }
-
-    fn lane(&self, stream: usize) -> LaneRef {
-        // SAFETY: the lanes live as long as the trackers that point at them.
-        unsafe { LaneRef::new(&self.lanes[stream]) }
-    }
-
-    /// Asserts that something at `clock` follows every earlier operation that it conflicts with.
-    fn touch(&self, part: Part, mode: Mode, clock: Clock) {
-        let mut history = self.history.lock().unwrap();
-        let race = history.iter().copied().find(|&(other, other_mode, other_clock)| {
-            let overlaps = other.0 == part.0 && other.1 & part.1 != 0;
-            overlaps && mode.max(other_mode) == Write && !clock.includes(other_clock)
-        });
-        history.push((part, mode, clock));
-        drop(history);
-        assert!(race.is_none(), "{mode:?} of {part:?} at {clock:?} races with {race:?}");
-    }
-
-    fn enqueue(&self, stream: usize, parts: &[(Part, Mode)]) {
-        let clock = self.lanes[stream].stream.enqueue();
-        parts.iter().for_each(|&(part, mode)| self.touch(part, mode, clock));
-    }
-
-    fn run(&self, stream: usize, parts: &[(Part, Mode)]) {
-        let accesses = parts.iter().map(|&(part, mode)| (&self.buffers[part.0], mode));
-        submit(self.lane(stream), accesses, || self.enqueue(stream, parts)).unwrap();
-    }
-
-    /// As `run`, on a buffer that can become a spare.
     fn run_on(&self, stream: usize, buffer: &Resource, mode: Mode) {
         let enqueue = || self.enqueue(stream, &[(Part(buffer.number, 0b11), mode)]);
         submit(self.lane(stream), [(&buffer.tracker, mode)].into_iter(), enqueue).unwrap();
-    }
-
-    fn capture(&self, parts: &[(Part, Mode)]) -> Arc<Graph> {
-        parts.iter().for_each(|&(part, mode)| self.buffers[part.0].add_unborrowed(mode));
-        Arc::new(Graph { parts: parts.into(), replays: Replays::new(parts.len()) })
-    }
-
-    fn replay(&self, stream: usize, graph: &Graph) -> Result<()> {
-        let access = |at: usize| (&self.buffers[graph.parts[at].0.0], graph.parts[at].1);
-        graph.replays.submit(self.lane(stream), access, || self.enqueue(stream, &graph.parts))
-    }
-
-    fn race(self: &Arc<Self>, one: impl FnOnce(&Self) + 'static, other: impl FnOnce(&Self)) {
-        let world = self.clone();
-        let thread = loom::thread::spawn(move || one(&world));
-        other(self);
-        thread.join().unwrap();
     }
 }
 
@@ -238,7 +163,7 @@ fn a_spares_next_owner_follows_its_last_on_any_stream() {
                 move |_| assert!(lane.spares.keep(8, Arc::new(buffer)).is_none()),
                 |w| {
                     w.lanes[B].record(EventKind::Ordering).unwrap();
-                    if let Some(spare) = w.lanes[B].spares.take(8) {
+                    if let Some(spare) = w.lanes[B].spares.take::<Resource>(8) {
                         w.run_on(next, &spare, Write);
                     }
                 },
@@ -258,7 +183,7 @@ fn a_spare_has_one_next_owner_and_none_outlasts_its_lease() {
         assert!(world.lanes[A].spares.keep(8, first).is_none());
         world.race(
             move |w| {
-                let taken = w.lanes[A].spares.take(8);
+                let taken = w.lanes[A].spares.take::<Resource>(8);
                 assert!(taken.as_ref().is_none_or(|spare| Arc::strong_count(spare) == 1));
                 w.lanes[A].spares.keep(8, second);
             },
@@ -266,34 +191,6 @@ fn a_spare_has_one_next_owner_and_none_outlasts_its_lease() {
         );
         assert!(witnesses.iter().all(|spare| spare.strong_count() == 0));
     });
-}
-
-#[test]
-fn a_raw_call_is_waited_for_whatever_comes_between_its_stamp_and_its_work() {
-    type Other = fn(&World);
-    let others: [Other; 3] = [
-        |w| drop(w.lanes[A].record(EventKind::Ordering)),
-        |w| w.lanes[A].synchronize().unwrap(),
-        |w| w.run(B, &[(X_BACK, Write)]),
-    ];
-    for (other, is_forgotten) in
-        others.into_iter().flat_map(|other| [(other, false), (other, true)])
-    {
-        loom::model(move || {
-            let world = World::new();
-            world.run(A, &[(X, Write)]);
-            let raw_call = move |w: &World| {
-                let held = w.lanes[A].begin_hold();
-                submit(w.lane(A), [(&w.buffers[X.0], Write)].into_iter(), || ()).unwrap();
-                w.enqueue(A, &[(X_FRONT, Write)]);
-                if !is_forgotten {
-                    w.lanes[A].end_hold(held);
-                }
-            };
-            world.race(raw_call, other);
-            world.run(C, &[(X, Write)]);
-        });
-    }
 }
 
 #[test]

@@ -5,9 +5,10 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use cuda_driver::{Context, Error, Result, Tracked};
+use cuda_driver::{Context, Result, Tracked};
 use cuda_sim::{Config, Resource};
 
+use crate::support::graph_of;
 use crate::{calls_of, names, simulate};
 
 /// Runs `body` while two threads capture over and over, one always under way when left alone.
@@ -21,9 +22,9 @@ fn amid_captures(ctx: &Context, body: impl FnOnce() -> Result<()>) -> Result<()>
                 for _ in (0..25).take_while(|_| begun.load(SeqCst) == mine) {
                     thread::sleep(Duration::from_micros(200));
                 }
-                Ok::<_, Error>(())
+                Ok(())
             };
-            ctx.capture(record).unwrap();
+            graph_of(ctx, record).unwrap();
         }
     };
     thread::scope(|scope| {
@@ -90,7 +91,7 @@ fn threads_that_keep_dropping_let_a_capture_in() {
             while begun.load(SeqCst) < 20 {
                 thread::yield_now();
             }
-            let captured = ctx.capture(|_| -> Result<()> {
+            let captured = graph_of(ctx, |_| -> Result<()> {
                 is_done.store(true, SeqCst);
                 assert!(begun.load(SeqCst) < DROPS, "the capture waited for every drop");
                 Ok(())
@@ -103,14 +104,14 @@ fn threads_that_keep_dropping_let_a_capture_in() {
 #[test]
 fn captures_that_wait_for_each_other_do_not_deadlock_over_a_release() {
     simulate(Config::new(), |sim, ctx| {
-        ctx.capture(|_| {
+        graph_of(ctx, |_| {
             drop(ctx.alloc_pinned::<u8>(1)?);
             let both_inside = Barrier::new(2);
             thread::scope(|scope| {
-                scope.spawn(|| ctx.capture(|_| Ok::<_, Error>(_ = both_inside.wait())).unwrap());
+                scope.spawn(|| graph_of(ctx, |_| Ok(_ = both_inside.wait())).unwrap());
                 both_inside.wait();
             });
-            Ok::<_, Error>(())
+            Ok(())
         })?;
         assert_eq!(sim.ledger().count(Resource::PinnedMemory), 0);
         Ok(())
@@ -120,7 +121,7 @@ fn captures_that_wait_for_each_other_do_not_deadlock_over_a_release() {
 #[test]
 fn captures_reuse_their_stream() {
     simulate(Config::new(), |sim, ctx| {
-        let capture = || ctx.capture(|_| Ok(())).map(drop);
+        let capture = || graph_of(ctx, |_| Ok(())).map(drop);
         capture()?;
         let calls = names(&calls_of(sim, capture)?);
         assert!(
@@ -171,12 +172,12 @@ fn a_panicking_destructor_loses_no_release_behind_it() {
         }
     }
     simulate(Config::new(), |sim, ctx| {
-        ctx.capture(|_| {
+        graph_of(ctx, |_| {
             (0..3).try_for_each(|_| {
                 ctx.alloc_pinned::<u8>(1).map(|it| drop((Tracked::new(ctx, Bomb), it)))
             })
         })?;
         assert_eq!(sim.ledger().count(Resource::PinnedMemory), 0);
-        ctx.capture(|_| Ok(())).map(drop)
+        graph_of(ctx, |_| Ok(())).map(drop)
     });
 }

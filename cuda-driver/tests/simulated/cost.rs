@@ -1,9 +1,9 @@
 //! What ordering costs, counted in driver calls, allocations and lost overlap.
 
-use cuda_driver::{ArgList, Dynamic, Enqueue, Kernel, LaunchConfig, Result};
+use cuda_driver::{ArgList, Dynamic, Kernel, LaunchConfig, Result};
 use cuda_sim::{Call, Config, Resource};
 
-use crate::support::{Mix, assert_fails};
+use crate::support::{Mix, assert_fails, graph_of};
 use crate::{calls_of, heap, names, simulate};
 
 const LAUNCH: [&str; 2] = ["cuCtxGetCurrent", "cuLaunchKernel"];
@@ -39,14 +39,14 @@ fn so_is_a_launch_of_captured_buffers_or_with_an_argument_list() {
         let (mix, stream) = (Mix::new(ctx)?, ctx.stream()?);
         let dynamic: Kernel<Dynamic> = mix.0.module().kernel("mix")?;
         let (source, mut target) = (stream.upload(&[1])?, stream.upload(&[1])?);
-        let graph = ctx.capture(|capture| mix.run(capture, &mut target, &source))?;
+        let graph = graph_of(ctx, |on| mix.run(on, &mut target, &source))?;
         stream.replay(&graph)?;
 
         sim.start_log();
         let before = heap::allocations();
         mix.run(&stream, &mut target, &source)?;
         let mut args = ArgList::new();
-        args.push_in_out(&mut target).push_in(&source).push_value(1_u32);
+        args.push(&mut target).push(&source).push(1_u32);
         // SAFETY: each buffer has one element.
         unsafe { stream.launch(&dynamic, LaunchConfig::new(1, 1), &args) }?;
         stream.replay(&graph)?;
@@ -62,7 +62,7 @@ fn a_download_that_needs_the_lock_waits_before_it_takes_it() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let mut output = stream.upload(&[0])?;
-        let graph = ctx.capture(|capture| capture.fill(&mut output, 1))?;
+        let graph = graph_of(ctx, |on| on.fill(&mut output, 1))?;
         stream.replay(&graph)?;
         let mut calls = names(&calls_of(sim, || stream.download(&output).map(drop))?);
         calls.retain(|name| name.contains("Sync") || name.contains("Memcpy"));
@@ -93,13 +93,13 @@ fn bad_arguments_are_refused_before_any_driver_call() {
         let (two, mut one) = (stream.upload(&[1_u32, 2])?, stream.upload(&[1_u32])?);
         let other = cuda_driver::Context::new(1)?;
         let (mut foreign, other_mix) = (other.stream()?.upload(&[1_u32])?, Mix::new(&other)?);
-        let other_graph = other.capture(|capture| capture.fill(&mut foreign, 0))?;
+        let other_graph = graph_of(&other, |on| on.fill(&mut foreign, 0))?;
 
         sim.start_log();
         assert_fails!(stream.copy(&two, &mut one), InvalidArgument, "2 elements into 1");
         assert_fails!(stream.upload_into(&[1, 2], &mut one), InvalidArgument);
         assert_fails!(stream.download_into(&two, &mut [0]), InvalidArgument);
-        assert_fails!(stream.copy_from_peer(&foreign, one.slice_mut(..0)?), InvalidArgument);
+        assert_fails!(stream.copy(&foreign, one.slice_mut(..0)?), InvalidArgument);
         assert_fails!(stream.alloc_zeroed::<u32>(usize::MAX / 2), InvalidArgument, "overflows");
         assert_fails!(stream.alloc_zeroed::<u8>(usize::MAX), InvalidArgument, "overflows");
         assert_fails!(ctx.alloc_pinned::<u64>(usize::MAX / 4), InvalidArgument, "overflows");
@@ -120,12 +120,7 @@ fn bad_arguments_are_refused_before_any_driver_call() {
             let launched = unsafe { stream.launch(&mix.0, config, (&mut one, &two, 0)) };
             assert_fails!(launched, InvalidArgument, cause);
         }
-        assert_fails!(
-            mix.run(&stream, &mut one, &foreign),
-            WrongContext,
-            "device 1",
-            "copy_from_peer"
-        );
+        assert_fails!(mix.run(&stream, &mut one, &foreign), WrongContext, "device 1", "copy");
         assert_fails!(other_mix.run(&stream, &mut one, &two), WrongContext);
         assert_fails!(stream.copy(&foreign, &mut one), WrongContext);
         assert_fails!(stream.fill(&mut foreign, 0), WrongContext);

@@ -1,6 +1,6 @@
 use std::thread;
 
-use cuda_driver::{Context, Enqueue, Result};
+use cuda_driver::{Context, Result};
 use cuda_sim::Config;
 
 use crate::support::{Gate, Mix};
@@ -15,10 +15,10 @@ fn a_peer_copy_is_ordered_on_both_devices_without_blocking() {
         let mut result = here.upload(&[1])?;
         let calls = calls_of(sim, || {
             there.fill(&mut source, 4)?;
-            here.copy_from_peer(&source, &mut copy)?;
+            here.copy(&source, &mut copy)?;
             there.fill(&mut source, 9)?;
             mix.run(&near.stream()?, &mut result, &copy)?;
-            here.copy_from_peer(&source, &mut copy)?;
+            here.copy(&source, &mut copy)?;
             drop(source);
             Ok(())
         })?;
@@ -40,10 +40,9 @@ fn peer_copies_in_opposite_directions_do_not_deadlock() {
         let (our_source, mut our_target) = ours.split_at_mut(1)?;
         let (their_source, mut their_target) = theirs.split_at_mut(1)?;
         thread::scope(|scope| -> Result<()> {
-            let back = scope.spawn(|| {
-                (0..500).try_for_each(|_| there.copy_from_peer(&our_source, &mut their_target))
-            });
-            (0..500).try_for_each(|_| here.copy_from_peer(&their_source, &mut our_target))?;
+            let back = scope
+                .spawn(|| (0..500).try_for_each(|_| there.copy(&our_source, &mut their_target)));
+            (0..500).try_for_each(|_| here.copy(&their_source, &mut our_target))?;
             back.join().unwrap()
         })?;
         assert_eq!([here.download(&ours)?, there.download(&theirs)?], [[1, 2], [2, 1]]);
@@ -58,8 +57,8 @@ fn a_peer_copy_does_not_wait_for_one_to_another_stream() {
         let source = Context::new(1)?.stream()?.upload(&[3])?;
         let (mut late, mut early) = (busy.upload(&[0])?, idle.upload(&[0])?);
         let _gate = Gate::close(&busy);
-        busy.copy_from_peer(&source, &mut late)?;
-        idle.copy_from_peer(&source, &mut early)?;
+        busy.copy(&source, &mut late)?;
+        idle.copy(&source, &mut early)?;
         assert_eq!(idle.download(&early)?, [3]);
         Ok(())
     });

@@ -2,11 +2,11 @@
 
 use std::{ptr, thread};
 
-use cuda_driver::{Context, Enqueue, Module, Region2d, Result, Stream, Tracked};
+use cuda_driver::{Context, Module, Region2d, Result, Stream, Tracked};
 use cuda_sim::{Config, Fault, Ledger, Resource, Simulator};
 use cuda_sys::driver::CUresult;
 
-use crate::support::{Mix, PTX};
+use crate::support::{Mix, PTX, graph_of};
 
 const KINDS: [Resource; 9] = [
     Resource::DeviceMemory,
@@ -35,20 +35,20 @@ fn program() -> Result<Vec<u32>> {
     let mut pinned = ctx.alloc_pinned::<u32>(4)?;
     pinned.write()?.fill(1);
     let (remote, mut source) = (far.upload(&[2; 4])?, first.alloc_zeroed(4)?);
-    drop(first.upload_staged(&[0_u32; 4])?);
+    drop(first.upload(&[0_u32; 4])?);
     let mut target = first.alloc_zeroed(4)?;
-    second.copy_from_peer(&remote, &mut source)?;
+    second.copy(&remote, &mut source)?;
     first.copy(&remote, &mut target)?;
-    first.replay(&ctx.capture(|capture| mix.run(capture, &mut target, &remote))?)?;
+    first.replay(&graph_of(&ctx, |on| mix.run(on, &mut target, &remote))?)?;
     first.copy(&pinned, &mut target)?;
     mix.run(&borrowed, &mut target, &source)?;
     second.copy_2d(&steps, &mut source, Region2d::new(2, 1).target_pitch(2))?;
     let tracked = Tracked::new(&ctx, 0);
-    let graph = ctx.capture(|capture| {
-        mix.run(capture, &mut target, &source)?;
+    let graph = graph_of(&ctx, |on| {
+        mix.run(on, &mut target, &source)?;
         // SAFETY: the closure queues nothing.
-        unsafe { capture.submit(&[tracked.read_access()], drop) }?;
-        capture.copy(&target, &mut pinned)
+        unsafe { on.submit(&tracked, |_, _| ()) }?;
+        on.copy(&target, &mut pinned)
     })?;
     first.replay(&graph)?;
     let (eager, zero) = second.capture(&ctx.graph_pool(), || second.upload(&[0_u32]))?;

@@ -4,10 +4,10 @@ use std::pin::Pin;
 use std::ptr;
 use std::task::Waker;
 
-use cuda_driver::{Buffer, Context, Enqueue, Result, Stream};
+use cuda_driver::{Buffer, Context, Result, Stream};
 use cuda_sim::{Config, Resource};
 
-use crate::support::{Gate, Mix, raw};
+use crate::support::{Gate, Mix, graph_of, raw};
 use crate::{calls_of, heap, names, simulate, waking_threads};
 
 /// The simulator's own clocks grow with the square of this.
@@ -155,7 +155,7 @@ fn a_replay_orders_only_the_buffers_that_were_used_since_the_last() {
         let mut inputs = (0..1000).map(|_| other.upload(&[0])).collect::<Result<Vec<_>>>()?;
         let mut total = other.upload(&[0])?;
         let graph =
-            ctx.capture(|on| inputs.iter().try_for_each(|it| mix.run(on, &mut total, it)))?;
+            graph_of(ctx, |on| inputs.iter().try_for_each(|it| mix.run(on, &mut total, it)))?;
         stream.replay(&graph)?;
         // Locking more than 32 resources takes the heap, so this shows that they are left alone.
         for value in 0..3 {

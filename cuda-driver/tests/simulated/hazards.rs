@@ -4,13 +4,11 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::OnceLock;
 
-use cuda_driver::{
-    Buffer, Context, Enqueue, ErrorKind, Graph, Kernel, LaunchConfig, PinnedBuffer, Stream,
-};
+use cuda_driver::{Buffer, Context, ErrorKind, Graph, Kernel, LaunchConfig, PinnedBuffer, Stream};
 use cuda_sim::{Config, Fault, Resource, ViolationKind};
 use cuda_sys::driver::CUresult;
 
-use crate::support::{Gate, Mix, assert_fails, load_module, raw};
+use crate::support::{Gate, Mix, assert_fails, graph_of, load_module, raw};
 use crate::{calls_of, names, simulate};
 
 const UNKNOWN: CUresult = CUresult::CUDA_ERROR_UNKNOWN;
@@ -41,11 +39,10 @@ fn work_that_was_queued_before_an_error_or_a_panic_is_still_waited_for() {
             assert_eq!(second.download(&buffer)?, [1]);
 
             let mut buffer = uploader.upload(&[0_u32])?;
-            let address = buffer.as_raw();
             // SAFETY: the memset writes what the access declares.
             let queue_and_panic = || unsafe {
-                first.submit(&[buffer.view_mut().write_access()], |stream| {
-                    raw!(cuMemsetD32Async(address, 2, 1, stream));
+                first.submit(&mut buffer, |stream, target| {
+                    raw!(cuMemsetD32Async(target as u64, 2, 1, stream));
                     resume_unwind(Box::new(()))
                 })
             };
@@ -60,7 +57,7 @@ fn work_that_was_queued_before_an_error_or_a_panic_is_still_waited_for() {
 fn a_copy_has_finished_with_its_slice_when_it_returns_an_error() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
-        let mut buffer = stream.upload(&[7_u32])?;
+        let buffer = stream.upload(&[7_u32])?;
         for fault in [
             Fault::next("cuMemcpyDtoHAsync_v2", UNKNOWN).after_effect(),
             Fault::next("cuStreamSynchronize", UNKNOWN),
@@ -71,7 +68,9 @@ fn a_copy_has_finished_with_its_slice_when_it_returns_an_error() {
             assert_eq!((sim.pending(), slice), (0, [7]));
         }
         sim.inject(Fault::next("cuMemcpyHtoDAsync_v2", UNKNOWN).after_effect());
-        assert_fails!(stream.upload_into(&[8], &mut buffer), Driver);
+        // Too large to be staged.
+        let large = vec![8_u8; 2 << 20];
+        assert_fails!(stream.upload(&large), Driver);
         assert_eq!(sim.pending(), 0);
         Ok(())
     });
@@ -110,13 +109,13 @@ fn releases_that_may_synchronize_wait_for_the_end_of_a_capture() {
             let kinds = [Resource::DeviceMemory, Resource::PinnedMemory, Resource::Module];
             kinds.map(|kind| sim.ledger().count(kind))
         };
-        ctx.capture(|_| {
-            ctx.capture(|_| {
+        graph_of(ctx, |_| {
+            graph_of(ctx, |_| {
                 drop(doomed);
-                Ok::<_, cuda_driver::Error>(())
+                Ok(())
             })?;
             assert_eq!(held(), [1; 3]);
-            Ok::<_, cuda_driver::Error>(())
+            Ok(())
         })?;
         assert_eq!(held(), [0; 3]);
         Ok(())
@@ -128,7 +127,7 @@ fn forgetting_only_leaks() {
     simulate(Config::new(), |sim, ctx| {
         let (mix, first, second) = (Mix::new(ctx)?, ctx.stream()?, ctx.stream()?);
         let (source, mut target) = (first.upload(&[1])?, first.upload(&[1])?);
-        let graph = ctx.capture(|capture| mix.run(capture, &mut target, &source))?;
+        let graph = graph_of(ctx, |on| mix.run(on, &mut target, &source))?;
         first.replay(&graph)?;
         mem::forget((first.into_future(), graph, source, mix, first));
         assert_eq!(second.download(&target)?, [4]);
@@ -204,7 +203,7 @@ fn the_process_may_exit_with_live_handles_in_statics_and_work_in_flight() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let (device, mut pinned) = (stream.upload(&[1])?, ctx.alloc_pinned(1)?);
-        let graph = ctx.capture(|capture| capture.copy(&device, &mut pinned))?;
+        let graph = graph_of(ctx, |on| on.copy(&device, &mut pinned))?;
         stream.replay(&graph)?;
         LIVE.set((stream, device, pinned, graph)).unwrap();
         assert!(sim.pending() > 0);
@@ -236,7 +235,7 @@ fn a_forked_child_gets_errors_and_its_drops_call_nothing() {
         let ctx = Context::new(0).unwrap();
         let stream = ctx.stream().unwrap();
         let (device, mut pinned) = (stream.upload(&[1]).unwrap(), ctx.alloc_pinned(1).unwrap());
-        let graph = ctx.capture(|capture| capture.copy(&device, &mut pinned)).unwrap();
+        let graph = graph_of(&ctx, |on| on.copy(&device, &mut pinned)).unwrap();
         // SAFETY: no other thread is at work, so the child finds no lock held.
         let child = unsafe { fork() };
         if child == 0 {

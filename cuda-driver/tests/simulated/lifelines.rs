@@ -3,11 +3,12 @@
 use std::thread;
 use std::time::Duration;
 
-use cuda_driver::{Buffer, Context, Enqueue, Lifeline, Result, Stream};
+use cuda_driver::internal::Lifeline;
+use cuda_driver::{Buffer, Context, Result, Stream};
 use cuda_sim::Config;
 use futures_lite::future::{block_on, poll_once};
 
-use crate::support::{Gate, Mix, assert_fails};
+use crate::support::{Gate, Mix, assert_fails, graph_of};
 use crate::{calls_of, names, simulate};
 
 const REASON: &str = "the peer is gone";
@@ -34,8 +35,8 @@ fn each_kind_of_wait_fails_until_the_lifeline_is_gone_and_at_least_once() {
             &|stream, _| stream.synchronize(),
             &|stream, _| stream.is_complete().map(drop),
             &|stream, _| block_on(stream.into_future()),
-            &|stream, _| stream.raw_call().and_then(|_open| stream.record()?.synchronize()),
-            &|stream, _| stream.upload(&[0]).map(drop),
+            &|stream, _| stream.record()?.synchronize(),
+            &|stream, _| stream.upload(&vec![0_u8; 2 << 20]).map(drop),
             &|_, _| ctx.synchronize(),
             &|_, _| ctx.alloc_pinned::<u8>(1)?.write().map(drop),
             &|_, output| ctx.stream().and_then(|it| it.download(&it.duplicate(output)?)).map(drop),
@@ -64,8 +65,9 @@ fn what_was_derived_from_it_stays_spoiled_and_finished_work_does_not() {
         let ([stream, reader], mix) = ([ctx.stream()?, ctx.stream()?], Mix::new(ctx)?);
         let [weights, mut output, mut before, mut after] =
             [7, 0, 0, 0].map(|it| stream.upload(&[it]).unwrap());
+        stream.synchronize()?;
         let mut pinned = ctx.alloc_pinned::<u32>(1)?;
-        let graph = ctx.capture(|capture| mix.run(capture, &mut after, &output))?;
+        let graph = graph_of(ctx, |on| mix.run(on, &mut after, &output))?;
         let (lifeline, event) = give_up(&stream, &mut output, |output| {
             mix.run(&reader, &mut before, output)?;
             mix.run(&reader, &mut before, &weights)?;
@@ -80,7 +82,7 @@ fn what_was_derived_from_it_stays_spoiled_and_finished_work_does_not() {
 
         assert_eq!(next.download(&weights)?, [7]);
         for stream in [&next, &ctx.stream()?] {
-            stream.raw_call().and_then(|_open| stream.record()?.synchronize())?;
+            stream.record()?.synchronize()?;
         }
         assert_fails!(event.synchronize(), Aborted);
         assert_fails!(pinned.read(), Aborted);
@@ -129,8 +131,8 @@ fn waiting_for_a_lifeline_covers_replays_and_a_cut_ends_them() {
         let (stream, lifeline) = (ctx.stream()?, Lifeline::new(&[ctx]));
         // SAFETY: the closure queues nothing.
         let graph =
-            ctx.capture(|capture| unsafe { capture.submit(&[lifeline.access(0)], drop) })?;
-        let (gate, _open) = (Gate::close(&stream), stream.raw_call()?);
+            graph_of(ctx, |on| unsafe { on.submit(&[lifeline.access(0)][..], |_, ()| ()) })?;
+        let gate = Gate::close(&stream);
         stream.replay(&graph)?;
         let calls = calls_of(sim, || {
             thread::scope(|scope| {

@@ -1,8 +1,8 @@
-use cuda_driver::{Enqueue, LaunchConfig};
+use cuda_driver::LaunchConfig;
 use cuda_sim::{Config, Profile};
 
 use crate::simulate;
-use crate::support::{Mix, assert_fails};
+use crate::support::{Mix, assert_fails, graph_of};
 
 #[test]
 fn memory_kernels_and_graphs_work_on_every_driver_with_and_without_pools() {
@@ -18,7 +18,7 @@ fn memory_kernels_and_graphs_work_on_every_driver_with_and_without_pools() {
                 let (mix, first, second) = (Mix::new(ctx)?, ctx.stream()?, ctx.stream()?);
                 let (source, mut target) = (first.upload(&[2])?, first.upload(&[1])?);
                 mix.run(&second, &mut target, &source)?;
-                first.replay(&ctx.capture(|capture| mix.run(capture, &mut target, &source))?)?;
+                first.replay(&graph_of(ctx, |on| mix.run(on, &mut target, &source))?)?;
                 drop(source);
                 assert_eq!(second.download(&target)?, [17]);
                 assert_fails!(mix.0.module().kernel::<()>("mix"), Signature);
@@ -50,7 +50,7 @@ fn what_the_driver_or_the_device_lacks_is_unsupported_by_name() {
         });
     }
     simulate(Config::new().profile(Profile::Cuda11_0), |_, ctx| {
-        let graph = ctx.capture(|_| Ok::<_, cuda_driver::Error>(()))?;
+        let graph = graph_of(ctx, |_| Ok(()))?;
         assert_fails!(graph.write_dot("unused.dot"), Unsupported, "cuGraphDebugDotPrint", "11.3");
         Ok(())
     });

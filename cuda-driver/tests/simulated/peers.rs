@@ -2,10 +2,10 @@
 
 use std::thread;
 
-use cuda_driver::{ArgList, Context, Dynamic, Enqueue, LaunchConfig, Result, Stream, ViewMut};
+use cuda_driver::{ArgList, Context, Dynamic, LaunchConfig, Result, Stream, ViewMut};
 use cuda_sim::{Config, Profile};
 
-use crate::support::{Gate, Mix, assert_fails, load_module};
+use crate::support::{Gate, Mix, assert_fails, graph_of, load_module};
 use crate::{calls_of, names, simulate};
 
 fn with_peers(body: impl FnOnce(&cuda_sim::Simulator, &Stream, &Stream) -> Result<()>) {
@@ -47,7 +47,7 @@ fn a_dynamic_launch_reaches_two_peers_that_have_no_pools() {
             (first.stream()?.upload(&[5_u32])?, last.stream()?.upload(&[1_u32])?);
         let mix = load_module(&middle)?.kernel::<Dynamic>("mix")?;
         let mut args = ArgList::new();
-        args.push_in_out(&mut target).push_in(&source).push_value(1_u32);
+        args.push(&mut target).push(&source).push(1_u32);
         // SAFETY: the kernel touches one element of each.
         unsafe { middle.stream()?.launch(&mix, LaunchConfig::new(1, 1), &args) }?;
         assert_eq!(last.stream()?.download(&target)?, [8]);
@@ -62,10 +62,10 @@ fn replays_are_ordered_with_the_peers_own_work_and_keep_its_buffers() {
         let (mut input, mut output) = (there.upload(&[0])?, there.upload(&[0])?);
         let (graph, ()) = here.capture(&near.graph_pool(), || {
             let mut copy = here.alloc_zeroed(1)?;
-            here.copy_from_peer(&input, &mut copy)?;
+            here.copy(&input, &mut copy)?;
             mix.run(here, &mut output, &copy)
         })?;
-        let reset = near.capture(|capture| capture.copy(&input, &mut output))?;
+        let reset = graph_of(near, |on| on.copy(&input, &mut output))?;
         for value in [1, 2] {
             let _slow_peer = Gate::close(there);
             there.fill(&mut input, value)?;
@@ -87,7 +87,8 @@ fn launches_and_replays_in_opposite_directions_do_not_deadlock() {
         let (our_source, mut our_target) = ours.split_at_mut(1)?;
         let (their_source, mut their_target) = theirs.split_at_mut(1)?;
         let pull = |stream: &Stream, source: &ViewMut<u32>, target: &mut ViewMut<u32>| {
-            let graph = stream.context().capture(|capture| capture.copy(source, &mut *target))?;
+            let pool = stream.context().graph_pool();
+            let (graph, ()) = stream.capture(&pool, || stream.copy(source, &mut *target))?;
             (0..200).try_for_each(|_| stream.replay(&graph).and(stream.copy(source, &mut *target)))
         };
         thread::scope(|scope| {
@@ -111,7 +112,7 @@ fn without_peer_access_the_error_names_it() {
             WrongContext,
             "enable_peer_access"
         );
-        let captured = here.capture(&near.graph_pool(), || here.copy_from_peer(&theirs, &mut ours));
+        let captured = here.capture(&near.graph_pool(), || here.copy(&theirs, &mut ours));
         assert_fails!(captured, WrongContext, "enable_peer_access");
         Ok(())
     });
@@ -136,19 +137,41 @@ fn a_submission_across_devices_takes_each_device_once() {
         let (ours, other) = (here.upload(&[0_u32])?, here.context().stream()?);
         // SAFETY: the closures queue nothing.
         unsafe {
-            assert_eq!(
-                Stream::submit_across(&[(there, &[]), (here, &[ours.read_access()])], || 7)?,
-                7
-            );
-            assert_fails!(
-                Stream::submit_across(&[(here, &[]), (&other, &[])], || ()),
-                InvalidArgument
-            );
-            assert_fails!(
-                Stream::submit_across(&[(there, &[ours.read_access()])], || ()),
-                WrongContext
-            );
+            let parts = [(there, None), (here, Some(&ours))];
+            let given = Stream::submit_across(parts, <[_]>::to_vec)?;
+            let pointer = Some(ours.as_raw() as *const u32);
+            assert_eq!(given, [(there.as_raw(), None), (here.as_raw(), pointer)]);
+            let one_device = Stream::submit_across([(here, ()), (&other, ())], |_| ());
+            assert_fails!(one_device, InvalidArgument);
+            assert_fails!(Stream::submit_across([(there, &ours)], |_| ()), WrongContext);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_copy_needs_no_peer_access_in_either_direction() {
+    simulate(Config::new().devices(3), |_, near| {
+        let (here, there) = (near.stream()?, Context::new(1)?.stream()?);
+        let (mut ours, mut theirs) = (here.upload(&[1, 0])?, there.upload(&[0, 2])?);
+        here.copy(ours.slice(..1)?, theirs.slice_mut(..1)?)?;
+        here.copy(theirs.slice(1..)?, ours.slice_mut(1..)?)?;
+        assert_eq!([here.download(&ours)?, there.download(&theirs)?], [[1, 2]; 2]);
+        let neither = Context::new(2)?.stream()?.copy(&ours, &mut theirs);
+        assert_fails!(neither, WrongContext, "enable_peer_access");
+        Ok(())
+    });
+}
+
+/// On some drivers, the peer copy silently writes nothing once a pool has been opened to the peer.
+#[test]
+fn with_peer_access_a_copy_is_direct() {
+    with_peers(|sim, here, there| {
+        let (mut ours, theirs) = (here.upload(&[0])?, there.upload(&[2])?);
+        let mut calls = names(&calls_of(sim, || here.copy(&theirs, &mut ours))?);
+        calls.retain(|name| name.contains("Memcpy"));
+        assert_eq!(calls, ["cuMemcpyDtoDAsync_v2"]);
+        assert_eq!(here.download(&ours)?, [2]);
         Ok(())
     });
 }

@@ -2,11 +2,11 @@
 
 use std::{ptr, thread};
 
-use cuda_driver::{Buffer, Context, Enqueue, Module, Result, Stream};
+use cuda_driver::{Buffer, Context, Module, Result, Stream};
 use cuda_sim::{Config, Fault, Profile};
 use cuda_sys::driver::{CUresult, CUstream, CUstreamCaptureMode};
 
-use crate::support::{Mix, PTX, assert_fails, raw};
+use crate::support::{Mix, PTX, assert_fails, graph_of, raw};
 use crate::{calls_of, simulate};
 
 const UNKNOWN: CUresult = CUresult::CUDA_ERROR_UNKNOWN;
@@ -103,7 +103,7 @@ fn a_full_device_is_tried_again_once_pending_frees_have_run() {
         drop(unsafe { Module::load(ctx, PTX.as_bytes()) }?);
 
         fill_and_free()?;
-        let graph = ctx.capture(|capture| capture.fill(&mut second.alloc_zeroed(MIB)?, 1_u8))?;
+        let graph = graph_of(ctx, |on| on.fill(&mut second.alloc_zeroed(MIB)?, 1_u8))?;
         second.replay(&graph)?;
         assert_fails!(second.alloc_zeroed::<u8>(4 * MIB), OutOfMemory);
         Ok(())
@@ -183,7 +183,7 @@ fn a_contexts_whole_life_leaves_another_librarys_capture_alone() {
             let ctx = Context::new(0)?;
             let (mix, stream, pool) = (Mix::new(&ctx)?, ctx.stream()?, ctx.memory_pool());
             let (source, mut target) = (stream.upload(&[1])?, stream.upload(&[1])?);
-            stream.replay(&ctx.capture(|capture| mix.run(capture, &mut target, &source))?)?;
+            stream.replay(&graph_of(&ctx, |on| mix.run(on, &mut target, &source))?)?;
             stream.copy(&target, &mut ctx.alloc_pinned(1)?)?;
             pool.set_retention(Some(0))?;
             pool.trim(0)?;
@@ -205,7 +205,7 @@ fn a_correct_program_makes_no_call_that_fails() {
                 (0..2).try_for_each(|_| near.enable_peer_access(&far))?;
                 let (mix, stream) = (Mix::new(&near)?, near.stream()?);
                 let (source, mut target) = (stream.upload(&[1])?, stream.upload(&[1])?);
-                stream.replay(&near.capture(|capture| mix.run(capture, &mut target, &source))?)?;
+                stream.replay(&graph_of(&near, |on| mix.run(on, &mut target, &source))?)?;
                 near.memory_pool().stats().map(drop)
             });
             let is_answer = |code| [0, CUresult::CUDA_ERROR_NOT_READY.0].contains(&code);

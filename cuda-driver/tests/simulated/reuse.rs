@@ -1,10 +1,10 @@
 //! Allocating from the buffers that a stream has dropped.
 
-use cuda_driver::{Buffer, Context, Enqueue, LaunchConfig, Result, Stream};
+use cuda_driver::{Buffer, Context, LaunchConfig, Result, Stream};
 use cuda_sim::{Config, Resource, Simulator, ViolationKind};
 use cuda_sys::driver::CUresult;
 
-use crate::support::{Mix, assert_fails};
+use crate::support::{Mix, assert_fails, graph_of};
 use crate::{calls_of, heap, names, simulate};
 
 const MIB: usize = 1 << 20;
@@ -69,7 +69,7 @@ fn a_buffer_that_a_graph_holds_is_not_reused() {
     simulate(Config::new(), |_, ctx| {
         let stream = ctx.stream()?;
         let (source, mut target) = (stream.upload(&[7])?, stream.upload(&[0])?);
-        let graph = ctx.capture(|capture| capture.copy(&source, &mut target))?;
+        let graph = graph_of(ctx, |on| on.copy(&source, &mut target))?;
         drop(source);
         let _other = stream.upload(&[8])?;
         stream.replay(&graph)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cuda_driver::{Buffer, Enqueue};
+use cuda_driver::Buffer;
 use cuda_sim::{Config, Fault, Profile, Resource};
 use cuda_sys::driver::CUresult;
 

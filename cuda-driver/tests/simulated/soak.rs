@@ -4,11 +4,11 @@
 
 use std::thread;
 
-use cuda_driver::{Buffer, Context, Enqueue, Graph, Result, Stream};
+use cuda_driver::{Buffer, Context, Graph, Result, Stream};
 use cuda_sim::{Config, Resource};
 use fastrand::Rng;
 
-use crate::support::Mix;
+use crate::support::{Mix, graph_of};
 use crate::{heap, simulate, waking_threads};
 
 const THREADS: usize = 8;
@@ -28,14 +28,14 @@ impl Server {
         let Self { ctx, mix, weights, .. } = self;
         let stream = if rng.u8(..4) == 0 { self.shared_stream.clone() } else { ctx.stream()? };
         let (value, len) = (rng.u32(..1000), rng.usize(1..=4));
-        let mut state = stream.upload_staged(&vec![value; len])?;
+        let mut state = stream.upload(&vec![value; len])?;
         mix.run(&stream, &mut state, weights)?;
         let mut expected = 3 * value + 1;
         match rng.u8(..16) {
             // Cancelled, with its work in flight.
             0..3 => return Ok(()),
             3 => {
-                stream.replay(&ctx.capture(|capture| mix.run(capture, &mut state, weights))?)?;
+                stream.replay(&graph_of(ctx, |on| mix.run(on, &mut state, weights))?)?;
                 expected = 3 * expected + 1;
             }
             4 => {
@@ -78,7 +78,7 @@ fn memory_threads_and_calls_for_each_request_stay_flat() {
     simulate(Config::new(), |sim, ctx| {
         let (mix, shared_stream) = (Mix::new(ctx)?, ctx.stream()?);
         let (weights, mut sink) = (shared_stream.upload(&[1; 4])?, shared_stream.upload(&[0; 4])?);
-        let shared_graph = ctx.capture(|capture| mix.run(capture, &mut sink, &weights))?;
+        let shared_graph = graph_of(ctx, |on| mix.run(on, &mut sink, &weights))?;
         let server = Server { ctx: ctx.clone(), mix, weights, shared_stream, shared_graph };
         let calls_each = || {
             sim.start_log();

@@ -1,9 +1,10 @@
 //! Uploads that do not wait.
 
-use cuda_driver::{Enqueue, Result};
-use cuda_sim::{Config, Resource};
+use cuda_driver::Result;
+use cuda_sim::{Config, Fault, Resource};
+use cuda_sys::driver::CUresult;
 
-use crate::support::{Gate, Mix};
+use crate::support::{Gate, Mix, graph_of};
 use crate::{heap, names, simulate};
 
 const MIB: usize = 1 << 20;
@@ -13,10 +14,10 @@ fn a_steady_staged_upload_is_two_calls_and_no_allocation() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let _gate = Gate::close(&stream);
-        drop(stream.upload_staged(&[0_u32; 8])?);
+        drop(stream.upload(&[0_u32; 8])?);
         sim.start_log();
         let before = heap::allocations();
-        (0..100).try_for_each(|value| stream.upload_staged(&[value; 8]).map(drop))?;
+        (0..100).try_for_each(|value| stream.upload(&[value; 8]).map(drop))?;
         assert_eq!(heap::allocations(), before);
         assert_eq!(names(&sim.take_log()), ["cuCtxGetCurrent", "cuMemcpyHtoDAsync_v2"].repeat(100));
         Ok(())
@@ -28,9 +29,9 @@ fn staged_bytes_are_kept_until_their_copy_has_run_and_hold_up_no_other_stream() 
     simulate(Config::new(), |sim, ctx| {
         let (slow, quick) = (ctx.stream()?, ctx.stream()?);
         let gate = Gate::close(&slow);
-        let late = slow.upload_staged(&[7_u8; 3])?;
+        let late = slow.upload(&[7_u8; 3])?;
         for value in 0..200_u8 {
-            let buffer = quick.upload_staged(&vec![value; MIB / 3])?;
+            let buffer = quick.upload(&vec![value; MIB / 3])?;
             assert_eq!(quick.download(buffer.slice(..2)?)?, [value; 2]);
         }
         // The gate, the chunk that is stuck behind it, and one more.
@@ -47,11 +48,11 @@ fn staging_memory_is_bounded_without_stalling_other_streams_and_is_freed_with_th
         let program = || -> Result<()> {
             let stream = cuda_driver::Context::new(0)?.stream()?;
             let gate = Gate::close(&stream);
-            let upload = |value: u8| stream.upload_staged(&vec![value; MIB]);
+            let upload = |value: u8| stream.upload(&vec![value; MIB]);
             let mut buffers = (0..64).map(upload).collect::<Result<Vec<_>>>()?;
             let with_gate = sim.ledger().count(Resource::PinnedMemory);
             let idle = stream.context().stream()?;
-            buffers.push(idle.upload_staged(&vec![64; MIB])?);
+            buffers.push(idle.upload(&vec![64; MIB])?);
             assert_eq!(sim.ledger().count(Resource::PinnedMemory), with_gate);
             drop(gate);
             for (value, buffer) in (0..).zip(&buffers) {
@@ -62,8 +63,21 @@ fn staging_memory_is_bounded_without_stalling_other_streams_and_is_freed_with_th
         program().unwrap();
     });
     cuda_sim::isolated(Config::new(), |sim| {
-        cuda_driver::Context::new(0).unwrap().stream().unwrap().upload_staged(&[1]).unwrap();
+        cuda_driver::Context::new(0).unwrap().stream().unwrap().upload(&[1]).unwrap();
         assert!(sim.ledger().is_empty(), "{:?}", sim.ledger());
+    });
+}
+
+#[test]
+fn an_upload_works_when_no_memory_can_be_pinned() {
+    simulate(Config::new(), |sim, ctx| {
+        let no_room = || Fault::next("cuMemHostAlloc", CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        // Twice, since the allocation is tried again.
+        [no_room(), no_room()].into_iter().for_each(|fault| sim.inject(fault));
+        let stream = ctx.stream()?;
+        assert_eq!(stream.download(&stream.upload(&[4, 2])?)?, [4, 2]);
+        assert_eq!(sim.ledger().count(Resource::PinnedMemory), 0);
+        Ok(())
     });
 }
 
@@ -73,14 +87,14 @@ fn a_captured_staged_upload_writes_the_same_bytes_on_each_replay() {
         simulate(Config::new().pools(pools), |_, ctx| {
             let (mix, stream) = (Mix::new(ctx)?, ctx.stream()?);
             let (mut step, mut total) = (stream.upload(&[0])?, stream.upload(&[0])?);
-            let graph = ctx.capture(|capture| {
+            let graph = graph_of(ctx, |on| {
                 (1..=2).try_for_each(|value| {
-                    capture.upload_staged_into(&[value], &mut step)?;
-                    mix.run(capture, &mut total, &step)
+                    on.upload_into(&[value], &mut step)?;
+                    mix.run(on, &mut total, &step)
                 })
             })?;
             stream.replay(&graph)?;
-            (0..5).try_for_each(|_| stream.upload_staged(&vec![9_u8; MIB]).map(drop))?;
+            (0..5).try_for_each(|_| stream.upload(&vec![9_u8; MIB]).map(drop))?;
             stream.replay(&graph)?;
             assert_eq!(stream.download(&total)?, [50]);
             Ok(())

@@ -1,12 +1,11 @@
 //! Tensor maps need a certain device and driver, so these tests choose their machine.
 
 use cuda_driver::{
-    ArgList, Context, Dynamic, Enqueue, Kernel, LaunchConfig, Module, Result, TensorLayout,
-    TensorMap,
+    ArgList, Context, Dynamic, Kernel, LaunchConfig, Module, Result, TensorLayout, TensorMap,
 };
 use cuda_sim::{Config, Profile};
 
-use crate::support::{Mix, assert_fails};
+use crate::support::{Mix, assert_fails, graph_of};
 use crate::{calls_of, names, simulate};
 
 fn hopper() -> Config {
@@ -144,8 +143,8 @@ fn a_graph_keeps_the_buffer_of_a_map_and_orders_its_replays() {
         let (mut data, mut target) = (first.alloc_zeroed::<u32>(256)?, first.alloc_zeroed(256)?);
         let map = TensorMap::new(&data, &plain())?;
         // SAFETY: the kernel does nothing.
-        let graph = ctx.capture(|capture| unsafe {
-            capture.launch(&kernel, LaunchConfig::new(1, 1), (map.writing(&mut data)?,))
+        let graph = graph_of(ctx, |on| unsafe {
+            on.launch(&kernel, LaunchConfig::new(1, 1), (map.writing(&mut data)?,))
         })?;
         second.copy(&data, &mut target)?;
         assert!(names(&calls_of(sim, || first.replay(&graph))?).contains(&"cuStreamWaitEvent"));

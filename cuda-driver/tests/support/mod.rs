@@ -5,7 +5,7 @@
 mod gate;
 mod process;
 
-use cuda_driver::{Context, Enqueue, In, InOut, Kernel, Module, Result, View, ViewMut};
+use cuda_driver::{Context, Graph, In, InOut, Kernel, Module, Result, Stream, View, ViewMut};
 pub(crate) use gate::Gate;
 #[allow(unused_imports, reason = "as above")]
 pub(crate) use process::in_own_process;
@@ -15,6 +15,12 @@ pub(crate) const PTX: &str = include_str!("kernels.ptx");
 pub(crate) fn load_module(ctx: &Context) -> Result<Module> {
     // SAFETY: it is PTX.
     unsafe { Module::load(ctx, PTX.as_bytes()) }
+}
+
+/// Captures `work` on a stream and in a pool of its own.
+pub(crate) fn graph_of(ctx: &Context, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+    let stream = ctx.stream()?;
+    Ok(stream.capture(&ctx.graph_pool(), || work(&stream))?.0)
 }
 
 /// `target[i] = 3 * target[i] + source[i]`.
@@ -28,7 +34,7 @@ impl Mix {
 
     pub(crate) fn run<'a>(
         &self,
-        queue: &impl Enqueue,
+        queue: &Stream,
         target: impl Into<ViewMut<'a, u32>>,
         source: impl Into<View<'a, u32>>,
     ) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The borrows that one thread holds, and the random work that it queues with them.
 
-use cuda_driver::{Enqueue, PinnedBuffer, Result, View, ViewMut};
+use cuda_driver::{PinnedBuffer, Result, Stream, View, ViewMut};
 use fastrand::Rng;
 
 use super::model::{Action, Place, Step};
@@ -19,7 +19,7 @@ impl Hand<'_> {
         &mut self,
         rng: &mut Rng,
         mix: &Mix,
-        queue: &impl Enqueue,
+        queue: &Stream,
     ) -> Result<Option<Step>> {
         rng.shuffle(&mut self.own);
         rng.shuffle(&mut self.pinned);
@@ -51,9 +51,7 @@ impl Hand<'_> {
                 let value = rng.u32(..);
                 // A forgotten graph would leak its copy of the bytes, which the model does not count.
                 match rng.u8(..4) {
-                    0 if !queue.is_capture() => {
-                        queue.upload_staged_into(&vec![value; len], view)?
-                    }
+                    0 if !queue.is_capture() => queue.upload_into(&vec![value; len], view)?,
                     _ => queue.fill(view, value)?,
                 }
                 Action::Fill(value)

@@ -23,7 +23,7 @@ fn run_programs(config: Config, first_seed: u64) {
         // The context keeps its staging memory, so make it take all that it will need.
         let stream = ctx.stream()?;
         let gate = Gate::close(&stream);
-        let staged = [stream.upload_staged(&[0_u8; 1 << 20])?, stream.upload_staged(&[0])?];
+        let staged = [stream.upload(&[0_u8; 1 << 20])?, stream.upload(&[0])?];
         drop((gate, staged, stream));
         let mut all_reuses = 0;
         for seed in first_seed..first_seed + count {

@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 use std::{mem, thread};
 
-use cuda_driver::{
-    Buffer, Context, Enqueue, Event, Graph, GraphPool, PinnedBuffer, Result, Stream,
-};
+use cuda_driver::{Buffer, Context, Event, Graph, GraphPool, PinnedBuffer, Result, Stream};
 use fastrand::Rng;
 
 use super::hand::Hand;
 use super::model::{Action, LEN, Model, Place, Step};
-use crate::support::Mix;
+use crate::support::{Mix, graph_of};
 
 const MOVES: usize = 40;
 
@@ -103,8 +101,7 @@ impl<'a> Program<'a> {
             1 => self.buffers.push((self.model.add([0; LEN]), stream.alloc_zeroed(LEN)?)),
             _ => {
                 let values = [(); LEN].map(|()| self.rng.u32(..));
-                let upload = if self.rng.bool() { Stream::upload } else { Stream::upload_staged };
-                self.buffers.push((self.model.add(values), upload(&stream, &values)?));
+                self.buffers.push((self.model.add(values), stream.upload(&values)?));
             }
         }
         Ok(())
@@ -164,19 +161,21 @@ impl<'a> Program<'a> {
         Ok(())
     }
 
+    /// Captures a graph with no temporaries, while other work and drops go on.
     fn capture(&mut self) -> Result<()> {
         let (mut rng, mix, mut steps) = (self.rng.fork(), self.mix, Vec::new());
-        let graph = self.ctx.capture(|capture| {
+        let graph = graph_of(self.ctx, |on| {
             for _ in 0..rng.usize(1..4) {
-                steps.extend(self.whole_hand().play(&mut rng, mix, capture)?);
+                steps.extend(self.whole_hand().play(&mut rng, mix, on)?);
                 match rng.u8(..6) {
-                    0 => self.enqueue()?,
+                    // On another thread, since this one may not use what its capture has written.
+                    0 => thread::scope(|scope| scope.spawn(|| self.enqueue()).join().unwrap())?,
                     1 => drop(take(&mut rng, &mut self.buffers)),
                     2 => drop(take(&mut rng, &mut self.pinned)),
                     _ => {}
                 }
             }
-            Ok::<_, cuda_driver::Error>(())
+            Ok(())
         })?;
         self.graphs.push((steps, graph, false));
         Ok(())
@@ -194,8 +193,7 @@ impl<'a> Program<'a> {
                     (0, _) => take(&mut rng, &mut temporaries).and(None),
                     (1, _) => None,
                     (_, 0) => Some(stream.alloc_zeroed(LEN)?),
-                    (2, _) => Some(stream.upload(&[value; LEN])?),
-                    _ => Some(stream.upload_staged(&[value; LEN])?),
+                    _ => Some(stream.upload(&[value; LEN])?),
                 };
                 if let Some(buffer) = new {
                     temporaries.push((number, buffer));
@@ -210,7 +208,7 @@ impl<'a> Program<'a> {
                     .extend(temporaries.iter_mut().map(|(n, it)| (Place(*n, 0), it.view_mut())));
                 steps.extend(hand.play(&mut rng, mix, &stream)?);
             }
-            Ok::<_, cuda_driver::Error>(())
+            Ok(())
         })?;
         self.graphs.push((steps, graph, true));
         Ok(())

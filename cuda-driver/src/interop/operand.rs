@@ -1,0 +1,95 @@
+//! What another library's call can declare, and what the call gets for each.
+
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::kernel::for_each_tuple;
+use crate::memory::{Buffer, Memory, View, ViewMut};
+use crate::ordering::Mode;
+use crate::runtime::Access;
+
+/// Something that the call in [`Stream::submit`](crate::Stream::submit) uses. It is borrowed for `'a`.
+///
+/// | Operand | Declares | The call gets |
+/// |---|---|---|
+/// | `&Buffer<T>`, `&Arc<Buffer<T>>`, a [`View`], `&ViewMut<T>` | A read | `*const T` |
+/// | `&mut Buffer<T>`, a [`ViewMut`] | A write, which may read too | `*mut T` |
+/// | `&Tracked<T>`, `&mut Tracked<T>` | A read, a write | `&T` |
+/// | A slice of [`Access`] | Memory that the call reaches indirectly | `()` |
+/// | A tuple of up to 24, a `Vec` or an `Option` | Each of its operands | The same of what each gives |
+///
+/// The pointers are the device's. `cuda-blas`'s matrices and vectors are operands too.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not something that a call can declare",
+    note = "pass `&buffer` to read it and `&mut buffer` to write it, or a tuple of those. The closure can capture other values"
+)]
+pub trait Operand<'a> {
+    /// What the call gets.
+    type Raw;
+
+    /// Passes each of its accesses to `declare`.
+    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw;
+}
+
+macro_rules! pointers {
+    ($view:ident, $mode:ident, $pointer:ty: $($operand:ty),*) => {$(
+        impl<'a, T: Pod, M: Memory> Operand<'a> for $operand {
+            type Raw = $pointer;
+
+            fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> $pointer {
+                let span = $view::<T, M>::from(self).span;
+                declare(span.access(Mode::$mode));
+                ptr::with_exposed_provenance_mut::<T>(span.address as usize)
+            }
+        }
+    )*};
+}
+
+pointers! { View, Read, *const T:
+    &'a Buffer<T, M>, &'a Arc<Buffer<T, M>>, View<'a, T, M>, &View<'a, T, M>, &'a ViewMut<'_, T, M>
+}
+
+pointers! { ViewMut, Write, *mut T:
+    &'a mut Buffer<T, M>, ViewMut<'a, T, M>, &'a mut ViewMut<'_, T, M>
+}
+
+impl<'a> Operand<'a> for &'a [Access<'_>] {
+    type Raw = ();
+
+    fn declare(self, declare: &mut impl FnMut(Access<'a>)) {
+        self.iter().for_each(|access| declare(access.duplicate()));
+    }
+}
+
+impl<'a, O: Operand<'a>> Operand<'a> for Option<O> {
+    type Raw = Option<O::Raw>;
+
+    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw {
+        self.map(|operand| operand.declare(declare))
+    }
+}
+
+impl<'a, O: Operand<'a>> Operand<'a> for Vec<O> {
+    type Raw = Vec<O::Raw>;
+
+    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw {
+        self.into_iter().map(|operand| operand.declare(declare)).collect()
+    }
+}
+
+macro_rules! tuple_operand {
+    ($(($_param:ident $operand:ident $index:tt))*) => {
+        impl<'a, $($operand: Operand<'a>),*> Operand<'a> for ($($operand,)*) {
+            type Raw = ($($operand::Raw,)*);
+
+            #[allow(unused_variables, clippy::unused_unit, reason = "the tuple may be empty")]
+            fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw {
+                ($(self.$index.declare(declare),)*)
+            }
+        }
+    };
+}
+
+for_each_tuple!(tuple_operand);

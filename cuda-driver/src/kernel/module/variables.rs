@@ -1,0 +1,68 @@
+//! A module's `__device__` and `__constant__` variables, as buffers.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Module, c_name};
+use crate::base::{Error, ErrorKind, Result, lock};
+use crate::memory::{Buffer, Span};
+use crate::ordering::Mode;
+use crate::raw::call;
+
+impl Module {
+    /// The `__device__` variable with this symbol or C++ name, as an array of `T`.
+    ///
+    /// Any kernel of the module may write it, so from now on the module's launches do not overlap
+    /// each other, even on different streams. A variable has one buffer at a time.
+    #[doc(alias = "cuModuleGetGlobal")]
+    pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
+        let buffer = self.variable(name)?;
+        self.resource.tracker.count_reads_as_writes();
+        Ok(buffer)
+    }
+
+    /// The variable with this symbol or name that kernels only read, such as a `__constant__`.
+    ///
+    /// A write to it follows the module's earlier launches, and later ones follow the write.
+    /// A variable has one buffer at a time.
+    pub fn constant<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
+        let buffer = self.variable(name)?;
+        // Launches read it with no borrow of the buffer, so they can no longer skip the lock.
+        self.resource.tracker.add_unborrowed(Mode::Write);
+        Ok(buffer)
+    }
+
+    fn variable<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
+        let symbol = c_name(self.symbol_of(name)?)?;
+        let explain = |error: Error| error.during(format_args!("cannot use the variable {name:?}"));
+        let (primary, module) = (self.context().primary(), self.as_raw());
+        let (mut address, mut bytes) = (0, 0);
+        // SAFETY: the module is live, the outputs are valid and the name is terminated.
+        let found = self.context().with_current(|| unsafe {
+            call!(primary, cuModuleGetGlobal_v2(&mut address, &mut bytes, module, symbol.as_ptr()))
+        })?;
+        found.map_err(|error| {
+            let known = (error.kind() == ErrorKind::NotFound).then(|| self.variable_list());
+            match known.flatten() {
+                Some(known) => {
+                    error.during(format_args!("there is no variable {name:?} ({known})"))
+                }
+                None => explain(error),
+            }
+        })?;
+        Span { resource: &self.resource, address, bytes }.cast::<T>().map_err(explain)?;
+
+        let mut loans = lock(&self.details.loans);
+        loans.retain(|(_, loan)| loan.strong_count() > 0);
+        if loans.iter().any(|&(lent, _)| lent == address) {
+            let message = "a buffer for it exists already. Use that one, or drop it first.";
+            return Err(explain(Error::new(ErrorKind::Busy, message)));
+        }
+        let loan = Arc::new(());
+        loans.push((address, Arc::downgrade(&loan)));
+        let mut buffer = Buffer::from_parts(self.resource.clone(), address, bytes);
+        buffer.loan = Some(loan);
+        Ok(buffer)
+    }
+}

@@ -1,0 +1,57 @@
+//! A resource with a mode: what a piece of work declares that it reads or writes.
+
+use std::cell::Cell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::Resource;
+use crate::ordering::Mode;
+
+/// A declared read or write of a buffer or a [`Tracked`](crate::Tracked) value, for memory that work
+/// reaches indirectly. [`Stream::launch_reaching`](crate::Stream::launch_reaching) and
+/// [`Stream::submit`](crate::Stream::submit) take a list of them. It holds the borrow that it was
+/// made from.
+pub struct Access<'a> {
+    resource: Option<&'a Arc<Resource>>,
+    mode: Mode,
+    /// Two threads that shared one could both write.
+    not_sync: PhantomData<Cell<()>>,
+}
+
+impl<'a> Access<'a> {
+    #[inline]
+    pub(crate) fn new(resource: &'a Arc<Resource>, mode: Mode) -> Self {
+        Self { resource: Some(resource), mode, not_sync: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn duplicate(&self) -> Self {
+        Self { resource: self.resource, mode: self.mode, not_sync: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn resource(&self) -> Option<&'a Arc<Resource>> {
+        self.resource
+    }
+
+    /// Declares nothing. It fills the place of an optional operand in an array of accesses.
+    #[inline]
+    pub const fn none() -> Self {
+        Self { resource: None, mode: Mode::Read, not_sync: PhantomData }
+    }
+}
+
+impl fmt::Debug for Access<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Access").field(&self.resource.map(|_| self.mode)).finish()
+    }
+}
+
+/// The resources that `accesses` name, with their modes.
+#[inline]
+pub(crate) fn declared<'a>(
+    accesses: &[Access<'a>],
+) -> impl Iterator<Item = (&'a Arc<Resource>, Mode)> + Clone {
+    accesses.iter().filter_map(|access| Some((access.resource?, access.mode)))
+}
