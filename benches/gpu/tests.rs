@@ -1,5 +1,6 @@
 //! Checks the benchmarks and their kernels, on a GPU or on the simulator. No time is looked at.
 
+mod product_tests;
 #[allow(dead_code, reason = "only the benchmark program starts PyTorch")]
 mod suite;
 mod table;

@@ -2,12 +2,13 @@
 
 pub(crate) mod bandwidth;
 pub(crate) mod data;
+mod differences;
 mod eager;
 pub(crate) mod gemm;
 pub(crate) mod kernels;
 mod launch;
 mod models;
-mod product;
+pub(crate) mod product;
 mod pytorch;
 mod raw;
 pub(crate) mod tensor_cores;

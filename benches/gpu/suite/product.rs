@@ -1,6 +1,6 @@
-//! The matrices of a GEMM benchmark, which both of its sides use.
+//! The matrices of a GEMM benchmark, which both of its sides use, and the check of their results.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use cuda_safe::blas::F8E4M3;
@@ -10,16 +10,15 @@ use cuda_safe::half::{bf16, f16};
 use cuda_safe::sys::cublas::{cublasComputeType_t, cudaDataType};
 
 use super::data::{Random, check_near};
+use super::differences::{Comparer, Differences};
 use super::kernels::Shape;
-use super::raw::{Problem, RawGemm};
+use super::raw::{GemmEx, LtMatmul, Problem, RawGemm};
 use super::{Gpu, Result, Timer, Work};
 
-/// Of a larger result, about this many elements are checked.
-const CHECKED_ELEMENTS: usize = 1 << 15;
-/// Bounds the host's work when `k` is large.
-const CHECKED_TERMS: usize = 1 << 22;
+/// This many elements of cuBLAS's product are checked against the host's.
+const SAMPLED_ELEMENTS: usize = 512;
 
-pub(super) trait Number: Pod {
+pub(crate) trait Number: Pod {
     const RAW: cudaDataType;
 
     fn nearest(value: f32) -> Self;
@@ -51,7 +50,7 @@ numbers! {
 }
 
 /// `c = a * b`, all row-major, with inputs of `I` and an output of `O`.
-pub(super) struct Product<I, O> {
+pub(crate) struct Product<I, O> {
     stream: Stream,
     pub(super) shape: Shape,
     b_transposed: bool,
@@ -62,10 +61,20 @@ pub(super) struct Product<I, O> {
     values: [Random<I>; 2],
     inputs: [Buffer<I>; 2],
     output: RefCell<Buffer<O>>,
+    reference: Reference<O>,
+}
+
+/// cuBLAS's product, with which every element of an output is compared.
+struct Reference<O> {
+    gemm: Box<dyn RawGemm>,
+    output: RefCell<Buffer<O>>,
+    /// Whose product `output` holds.
+    copy: Cell<Option<usize>>,
+    comparer: Comparer,
 }
 
 impl<I: Number, O: Number> Product<I, O> {
-    pub(super) fn new(
+    pub(crate) fn new(
         gpu: &Gpu,
         shape: Shape,
         b_transposed: bool,
@@ -77,7 +86,31 @@ impl<I: Number, O: Number> Product<I, O> {
             .map(|(seed, size)| Random::converted(seed, copies * size * k, I::nearest));
         let inputs = [values[0].upload(&stream)?, values[1].upload(&stream)?];
         let output = RefCell::new(stream.alloc_zeroed(m * n)?);
-        Ok(Rc::new(Self { stream, shape, b_transposed, tolerance, copies, values, inputs, output }))
+        let compute = cublasComputeType_t::CUBLAS_COMPUTE_32F;
+        let problem = Problem { shape, b_transposed, input: I::RAW, output: O::RAW, compute };
+        let reference = Reference {
+            // Only cuBLASLt multiplies FP8.
+            gemm: match size_of::<I>() {
+                1 => Box::new(LtMatmul::new(&stream, problem)?),
+                _ => Box::new(GemmEx::new(&stream, problem)?),
+            },
+            output: RefCell::new(stream.alloc_zeroed(m * n)?),
+            copy: Cell::new(None),
+            comparer: Comparer::new(stream.context())?,
+        };
+        let product = Self {
+            stream,
+            shape,
+            b_transposed,
+            tolerance,
+            copies,
+            values,
+            inputs,
+            output,
+            reference,
+        };
+        product.check_reference()?;
+        Ok(Rc::new(product))
     }
 
     pub(super) fn work(&self, products: usize) -> Work {
@@ -100,23 +133,23 @@ impl<I: Number, O: Number> Product<I, O> {
         work([a.slice(range(m))?, b.slice(range(n))?], &mut self.output.borrow_mut())
     }
 
-    /// Checks what `multiply` computes, and makes its timer.
-    pub(super) fn timer(
+    /// Makes a timer of `multiply` that checks its whole output: now, and after each timing.
+    pub(crate) fn timer(
         self: &Rc<Self>,
         mut multiply: impl FnMut(&Stream, [View<'_, I>; 2], &mut Buffer<O>) -> Result + 'static,
     ) -> Result<Timer> {
-        let (product, mut copy) = (self.clone(), 0);
+        let last_copy = Rc::new(Cell::new(self.copies - 1));
+        let (product, copy) = (self.clone(), last_copy.clone());
         let timer = Timer::on(&self.stream, self.work(1), move |stream| {
-            product.with(copy, |inputs, output| multiply(stream, inputs, output))?;
-            copy = (copy + 1) % product.copies;
-            Ok(())
+            copy.set((copy.get() + 1) % product.copies);
+            product.with(copy.get(), |inputs, output| multiply(stream, inputs, output))
         });
-        self.checked(timer, 0)
+        self.checked(timer, move || last_copy.get())
     }
 
     /// The same, where a run is the replay of a graph that multiplies each copy once.
     pub(super) fn graph_timer(
-        &self,
+        self: &Rc<Self>,
         mut multiply: impl FnMut(&Capture, [View<'_, I>; 2], &mut Buffer<O>) -> Result + 'static,
     ) -> Result<Timer> {
         let graph = self.stream.context().capture(|capture| {
@@ -126,15 +159,8 @@ impl<I: Number, O: Number> Product<I, O> {
         })?;
         let replay = move |stream: &Stream| Ok(stream.replay(&graph)?);
         let timer = Timer::on(&self.stream, self.work(self.copies), replay).keeping(multiply);
-        self.checked(timer, self.copies - 1)
-    }
-
-    /// The first run of `timer` leaves the product of this copy in the output.
-    fn checked(&self, mut timer: Timer, copy: usize) -> Result<Timer> {
-        self.stream.fill(&mut *self.output.borrow_mut(), O::nearest(f32::NAN))?;
-        timer.time(1)?;
-        self.check(copy)?;
-        Ok(timer)
+        let last_copy = self.copies - 1;
+        self.checked(timer, move || last_copy)
     }
 
     /// `gemm` was made for this product's [`problem`](Self::problem) and stream.
@@ -143,23 +169,88 @@ impl<I: Number, O: Number> Product<I, O> {
         self.timer(move |_, [a, b], c| unsafe { gemm.run([a.as_raw(), b.as_raw(), c.as_raw()]) })
     }
 
-    fn check(&self, copy: usize) -> Result {
-        let (Shape { m, n, k }, [a, b]) = (self.shape, &self.values);
-        let result = self.stream.download(&*self.output.borrow())?;
-        let checked = CHECKED_ELEMENTS.min(CHECKED_TERMS / k);
-        // An odd stride visits every position within a tile.
-        let stride = result.len().div_ceil(checked) | 1;
-        for index in (0..result.len()).rev().step_by(stride) {
-            let (row, column) = (index / n, index % n);
-            let term = |step: usize| {
-                let in_b = if self.b_transposed { column * k + step } else { step * n + column };
-                let (a, b) = (a.at((copy * m + row) * k + step), b.at(copy * n * k + in_b));
-                f64::from(a.widen()) * f64::from(b.widen())
-            };
-            let (expected, tolerance) =
-                ((0..k).map(term).sum(), self.tolerance * (k as f64).sqrt());
-            check_near(index, result[index].widen(), expected, tolerance)?;
+    /// `last_copy` tells whose product the latest run of `timer` left in the output.
+    fn checked(
+        self: &Rc<Self>,
+        mut timer: Timer,
+        last_copy: impl Fn() -> usize + 'static,
+    ) -> Result<Timer> {
+        let product = self.clone();
+        let mut checked = Timer::new(timer.work, move |runs| {
+            // The other side's right result would hide an element that this side never writes.
+            product.stream.fill(&mut *product.output.borrow_mut(), O::nearest(f32::NAN))?;
+            let time = timer.time(runs)?;
+            product.check_output(last_copy())?;
+            Ok(time)
+        });
+        checked.time(1)?;
+        Ok(checked)
+    }
+
+    /// Compares every element of the output with cuBLAS's product of this copy.
+    fn check_output(&self, copy: usize) -> Result {
+        self.make_reference(copy)?;
+        let (got, expected) = (self.output.borrow(), self.reference.output.borrow());
+        // Both are allowed their error, and the two may point in opposite directions.
+        let tolerance = 2.0 * self.allowed_error() as f32;
+        let Some(Differences { count, first_index }) =
+            self.reference.comparer.differences(&self.stream, [&got, &expected], tolerance)?
+        else {
+            return Ok(());
+        };
+        let (row, column) = (first_index / self.shape.n, first_index % self.shape.n);
+        Err(format!(
+            "wrong result: {count} of {} elements differ from cuBLAS's. The first, in row {row} \
+             and column {column}, is {}, where cuBLAS has {} and the host {:.4}",
+            got.len(),
+            self.element(&got, first_index)?,
+            self.element(&expected, first_index)?,
+            self.on_host(copy, first_index),
+        )
+        .into())
+    }
+
+    /// Compares a sample of cuBLAS's product, from all over the matrix, with the host's.
+    fn check_reference(&self) -> Result {
+        self.make_reference(0)?;
+        let (reference, mut random) = (self.reference.output.borrow(), fastrand::Rng::with_seed(0));
+        for _ in 0..SAMPLED_ELEMENTS.min(reference.len()) {
+            let index = random.usize(..reference.len());
+            let (got, expected) = (self.element(&reference, index)?, self.on_host(0, index));
+            check_near(index, got, expected, self.allowed_error())
+                .map_err(|error| format!("cuBLAS gave a {error}"))?;
         }
         Ok(())
+    }
+
+    fn make_reference(&self, copy: usize) -> Result {
+        let Reference { gemm, output, copy: held, .. } = &self.reference;
+        if held.get() != Some(copy) {
+            let c = output.borrow().as_raw();
+            // SAFETY: these are the problem's matrices, and they are used on one stream.
+            self.with(copy, |[a, b], _| unsafe { gemm.run([a.as_raw(), b.as_raw(), c]) })?;
+            held.set(Some(copy));
+        }
+        Ok(())
+    }
+
+    fn allowed_error(&self) -> f64 {
+        self.tolerance * (self.shape.k as f64).sqrt()
+    }
+
+    fn element(&self, matrix: &Buffer<O>, index: usize) -> Result<f32> {
+        Ok(self.stream.download(matrix.slice(index..index + 1)?)?[0].widen())
+    }
+
+    /// An element of this copy's product, in `f64`.
+    fn on_host(&self, copy: usize, index: usize) -> f64 {
+        let (Shape { m, n, k }, [a, b]) = (self.shape, &self.values);
+        let (row, column) = (index / n, index % n);
+        let term = |step: usize| {
+            let in_b = if self.b_transposed { column * k + step } else { step * n + column };
+            let (a, b) = (a.at((copy * m + row) * k + step), b.at(copy * n * k + in_b));
+            f64::from(a.widen()) * f64::from(b.widen())
+        };
+        (0..k).map(term).sum()
     }
 }

@@ -29,6 +29,9 @@ def start() -> str:
 
     if not torch.cuda.is_available():
         raise RuntimeError("PyTorch sees no GPU")
+    # As cuda-safe does. By default the parts of a split product may be added in 16 bits.
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     return torch.__version__
 
 

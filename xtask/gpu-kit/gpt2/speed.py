@@ -56,6 +56,8 @@ def rate_of_theirs(model, tokens, count):
 def main(program, folder, device="cuda"):
     if device == "cuda" and not torch.cuda.is_available():
         skip(f"torch {torch.__version__} sees no GPU")
+    # As cuda-safe does. By default the parts of a split product may be added in 16 bits.
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     has_bf16 = device != "cuda" or torch.cuda.get_device_capability() >= (8, 0)
     tokenizer = transformers.GPT2Tokenizer.from_pretrained(folder)
     prompt = torch.tensor([tokenizer.encode(PROMPT)], device=device)
