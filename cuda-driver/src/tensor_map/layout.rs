@@ -69,7 +69,7 @@ impl TensorLayout {
     }
 
     /// The distance between neighbours along each dimension. The last is 1. Each other takes a
-    /// multiple of 16 bytes, and spans the dimensions after it.
+    /// multiple of 16 bytes. They may be in any order, and may make elements overlap.
     #[doc(alias = "globalStrides")]
     pub fn strides(self, strides: &[usize]) -> Self {
         Self { strides: Some(strides.to_vec()), ..self }
@@ -112,8 +112,8 @@ impl TensorLayout {
             fill: self.checked_fill(element)?,
             reach: 0,
         };
-        // The bytes that the dimensions so far span.
-        let mut spanned = element.size as u128;
+        // The stride that this dimension has in a dense tensor.
+        let mut dense = element.size as u128;
         for (at, dimension) in (0..rank).rev().enumerate() {
             let within = |what: &str, value: usize, most: usize| match value {
                 1.. if value <= most => Ok(value as u32),
@@ -129,11 +129,12 @@ impl TensorLayout {
 
             let given =
                 self.strides.as_ref().map(|all| all[dimension] as u128 * element.size as u128);
-            let stride = given.unwrap_or(spanned);
+            let stride = given.unwrap_or(dense);
             if at > 0 {
-                check_stride(dimension, stride, spanned)?;
+                check_stride(dimension, stride)?;
+                // No stride is negative, so in any order the last element is the furthest.
                 checked.reach += u128::from(size - 1) * stride;
-            } else if stride == spanned && step == 1 {
+            } else if stride == dense && step == 1 {
                 // The manual does not promise that a copy stops within a row's last piece.
                 checked.reach = (u128::from(size) * stride).next_multiple_of(PIECE as u128);
             } else {
@@ -143,7 +144,7 @@ impl TensorLayout {
                 ));
             }
             checked.strides[at] = stride as u64;
-            spanned = u128::from(size) * stride;
+            dense = u128::from(size) * stride;
         }
         Ok(checked)
     }
@@ -214,13 +215,13 @@ impl TensorLayout {
     }
 }
 
-fn check_stride(dimension: usize, stride: u128, spanned: u128) -> Result<()> {
+/// The pseudocode in `cuda.h` also has each stride span the dimension within it. The driver does not
+/// ask for that, and published kernels see a matrix as slabs of columns, which breaks it.
+fn check_stride(dimension: usize, stride: u128) -> Result<()> {
     let fault = if !stride.is_multiple_of(PIECE as u128) {
         format!("is no multiple of {PIECE}. Pad the rows, and give `strides`.")
     } else if stride >= STRIDE_LIMIT {
         "is not below 2^40".into()
-    } else if stride < spanned {
-        format!("is less than the {spanned} that the later ones span. Order them by stride.")
     } else {
         return Ok(());
     };

@@ -16,6 +16,7 @@ mod ownership;
 mod reuse;
 #[path = "../support/mod.rs"]
 mod support;
+mod tensor_maps;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 

@@ -44,7 +44,6 @@ fn each_broken_rule_is_named_before_the_driver_is_called() {
             (new(&[8, 30], &[4, 8]), "stride of 120 bytes, which is no multiple of 16"),
             (plain().strides(&[1 << 38, 1]), "not below 2^40"),
             (plain().strides(&[usize::MAX - 3, 1]), "not below 2^40"),
-            (plain().strides(&[28, 1]), "less than the 128"),
             (plain().strides(&[64, 2]), "contiguous"),
             (plain().steps(&[1, 2]), "a step of 1"),
             (plain().steps(&[9, 1]), "a step of 9"),
@@ -85,6 +84,29 @@ fn the_driver_accepts_the_edge_of_each_rule() {
             new(&[1, 8], &[8, 64]).strides(&[(1 << 39) - 8, 1]).swizzle(128).l2_promotion(256),
         ] {
             TensorMap::new(&data, &layout)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn strides_may_be_in_any_order_and_the_view_must_hold_exactly_what_they_reach() {
+    simulate(hopper(), |_, ctx| {
+        let data = ctx.stream()?.alloc_zeroed::<half::bf16>(128 * 256)?;
+        for (shape, strides, reach) in [
+            // A matrix as slabs of 64 columns.
+            ([4, 128, 64], [64, 256, 1], 128 * 256),
+            // Two slabs of three padded rows. The padding after the last row is not reached.
+            ([2, 3, 8], [8, 40, 1], 2 * 40 + 16),
+            // Windows that overlap, and a matrix that repeats.
+            ([1, 5, 32], [0, 8, 1], 4 * 8 + 32),
+            ([9, 2, 16], [0, 16, 1], 32),
+        ] {
+            let layout = TensorLayout::new(&shape, &[1, 2, 8]).strides(&strides);
+            let (map, short) = (TensorMap::new(data.slice(..reach)?, &layout)?, ..reach - 1);
+            let bytes = format!("{} bytes", 2 * reach);
+            assert_fails!(TensorMap::new(data.slice(short)?, &layout), InvalidArgument, &bytes);
+            assert_fails!(map.reading(data.slice(short)?), InvalidArgument, &bytes);
         }
         Ok(())
     });

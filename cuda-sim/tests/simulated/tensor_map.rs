@@ -73,7 +73,8 @@ fn each_rule_of_a_tensor_map_is_checked() {
         edge!(PLAIN, sizes[1]: 1, 0);
         edge!(PLAIN, sizes[1]: 1 << 32, (1 << 32) + 1);
         edge!(PLAIN, strides[0]: 144, 136);
-        edge!(PLAIN, strides[0]: 128, 112);
+        edge!(PLAIN, strides[0]: 0, 8);
+        edge!(Map { rank: 3, ..PLAIN }, strides[1]: 16, 24);
         edge!(PLAIN, strides[0]: (1 << 40) - 16, 1 << 40);
         edge!(PLAIN, tile[0]: 16, 12);
         edge!(PLAIN, tile[1]: 1, 0);

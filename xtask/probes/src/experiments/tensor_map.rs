@@ -73,6 +73,9 @@ pub(super) fn edges(lab: &Lab<'_>) -> Result {
     vary!(PLAIN, "columns", sizes[0], [0, 1, 4, 65]);
     vary!(PLAIN, "rows", sizes[1], [0, 1, 1 << 32, (1 << 32) + 1]);
     vary!(PLAIN, "row stride", strides[0], [0, 112, 136, 144, (1 << 40) - 16, 1 << 40]);
+    // The same matrix as four slabs of 16 columns. At 32, the strides do not ascend.
+    let slabs = Map { rank: 3, sizes: [16, 64, 4, 1, 1, 1], ..PLAIN };
+    vary!(slabs, "slabs of columns, slab stride", strides[1], [0, 32, 40, 8192]);
     vary!(PLAIN, "tile columns", tile[0], [0, 4, 12, 128, 256, 264]);
     vary!(PLAIN, "tile rows", tile[1], [0, 1, 256, 257]);
     let wide = Map { tile: [256, 256, 1, 1, 1, 1], rank: 3, ..PLAIN };

@@ -34,9 +34,6 @@ pub(crate) const KNOWN: &[Difference] = &[
     stricter("pool", "on its stream", "not reused", "reused"),
     // It runs only PTX.
     stricter("images", "a CUBIN", "CUDA_ERROR_NO_BINARY_FOR_GPU", "stores 7"),
-    // The manual has each stride span the dimension before it.
-    stricter("tensor_map", "row stride", "CUDA_ERROR_INVALID_VALUE", "ok"),
-    stricter("tensor_map", "columns 65", "CUDA_ERROR_INVALID_VALUE", "ok"),
     lacking("lt/epilogues", NOT_SIMULATED),
     lacking("lt/scales", NOT_SIMULATED),
 ];

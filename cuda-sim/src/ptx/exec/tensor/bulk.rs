@@ -1,6 +1,7 @@
 //! `cp.async.bulk`: the copy engine's loads and stores, of plain bytes or of a tensor's tiles.
 
 use std::array;
+use std::collections::HashSet;
 
 use super::{Place, undefined, unimplemented};
 use crate::ptx::FaultKind;
@@ -228,6 +229,11 @@ impl Turn<'_, '_> {
         from: Address,
     ) -> Result<(), Stop> {
         let plan = self.plan(lane, from, to, true)?;
+        let mut targets = HashSet::new();
+        if !plan.pieces.iter().all(|piece| piece.valid == 0 || targets.insert(piece.far)) {
+            let problem = "the map's strides make rows of the stored tile overlap";
+            return Err(Stop::new(FaultKind::Race, lane, problem));
+        }
         let group = self.warp.threads[lane].committed_stores + 1;
         let work = self.work(lane, Use::CopySource, self.stores_of(lane), group);
         let mut pieces = Vec::new();

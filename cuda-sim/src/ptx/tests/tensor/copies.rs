@@ -130,12 +130,16 @@ fn a_tile_of_three_dimensions_goes_out_as_it_came_in_less_what_is_outside() {
         tile: [32, 3, 2, 1, 1],
         ..matrix_map(device.add(data), 1, [0, 0], [0, 0], 32)
     });
-    run(&build_for_hopper(source), &mut device, shape(1, 1), &maps, &[]).unwrap();
+    let module = build_for_hopper(source);
+    run(&module, &mut device, shape(1, 1), &maps, &[]).unwrap();
     let expected = (0..768).map(|index| match (index % 64, index / 64 % 4, index / 256) {
         (32..57, 2.., ..2) => value(index - 16 - 2 * 64 + 256),
         _ => 0,
     });
     assert_eq!(device.buffers[1], expected.collect::<Vec<_>>());
+
+    let overlapping = [maps[0], TensorMap { strides: [1, 16, 256, 0, 0], ..maps[1] }];
+    check_fault(run(&module, &mut device, shape(1, 1), &overlapping, &[]), Race, &["overlap"]);
 }
 
 #[test]
