@@ -62,6 +62,29 @@ pub(crate) unsafe fn launch_reaching<S>(
     })
 }
 
+impl<S> Kernel<S> {
+    /// How many clusters of such a launch the device runs at once, whatever the size of its grid.
+    ///
+    /// A cluster's blocks must share a group of multiprocessors, so they can come to fewer than
+    /// [`resident_blocks`](Self::resident_blocks). `config` or the kernel must give a cluster's size.
+    #[doc(alias = "cuOccupancyMaxActiveClusters")]
+    pub fn resident_clusters(&self, config: LaunchConfig) -> Result<u32> {
+        let config = config.cooperative(false).programmatic_dependency(false);
+        self.function.check(&config)?;
+        let (context, mut attributes, mut clusters) =
+            (self.module().context(), attributes(&config), 0);
+        let raw = raw_config(&config, &mut attributes, ptr::null_mut());
+        // SAFETY: the function is live, the output is valid, and the attributes outlive the call.
+        context.with_current(|| unsafe {
+            call!(
+                context.primary(),
+                cuOccupancyMaxActiveClusters(&mut clusters, self.as_raw(), &raw)
+            )
+        })??;
+        Ok(clusters as u32)
+    }
+}
+
 impl LaunchConfig {
     #[inline]
     fn has_options(&self) -> bool {
@@ -214,23 +237,32 @@ impl Function {
         stream: CUstream,
     ) -> Result<()> {
         let mut attributes = attributes(config);
-        let raw = CUlaunchConfig {
-            gridDimX: config.grid.x,
-            gridDimY: config.grid.y,
-            gridDimZ: config.grid.z,
-            blockDimX: config.block.x,
-            blockDimY: config.block.y,
-            blockDimZ: config.block.z,
-            sharedMemBytes: config.shared_memory as u32,
-            hStream: stream,
-            numAttrs: attributes.len() as u32,
-            attrs: attributes.as_mut_ptr(),
-        };
+        let raw = raw_config(config, &mut attributes, stream);
         let primary = self.module.context().primary();
         // SAFETY: the attributes outlive the call, and the caller vouches for the rest.
         unsafe {
             call!(primary, cuLaunchKernelEx(&raw, self.handle.get(), params, ptr::null_mut()))
         }
+    }
+}
+
+/// The result points to `attributes`.
+fn raw_config(
+    config: &LaunchConfig,
+    attributes: &mut [CUlaunchAttribute],
+    stream: CUstream,
+) -> CUlaunchConfig {
+    CUlaunchConfig {
+        gridDimX: config.grid.x,
+        gridDimY: config.grid.y,
+        gridDimZ: config.grid.z,
+        blockDimX: config.block.x,
+        blockDimY: config.block.y,
+        blockDimZ: config.block.z,
+        sharedMemBytes: config.shared_memory as u32,
+        hStream: stream,
+        numAttrs: attributes.len() as u32,
+        attrs: attributes.as_mut_ptr(),
     }
 }
 

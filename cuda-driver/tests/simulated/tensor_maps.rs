@@ -223,3 +223,26 @@ fn a_carveout_is_a_percentage_or_the_default() {
         Ok(())
     });
 }
+
+#[test]
+fn resident_clusters_leave_out_the_multiprocessors_that_make_no_whole_cluster() {
+    // With this much shared memory, a multiprocessor holds one block.
+    let of = |size: u32| LaunchConfig::new(size, 128).cluster(size).shared_memory(200 << 10);
+    simulate(hopper(), |_, ctx| {
+        let Mix(kernel) = Mix::new(ctx)?;
+        for (size, clusters) in [(1, 132), (2, 66), (4, 29)] {
+            assert_eq!(kernel.resident_clusters(of(size))?, clusters);
+        }
+        assert_eq!(kernel.resident_clusters(of(2).shared_memory(100 << 10))?, 132);
+        assert_fails!(kernel.resident_clusters(of(2).cluster(0)), InvalidArgument, "do not divide");
+        for config in [of(9), LaunchConfig::new(2, 128)] {
+            let error = kernel.resident_clusters(config).unwrap_err().to_string();
+            assert!(error.contains("INVALID_CLUSTER_SIZE"), "{error}");
+        }
+        Ok(())
+    });
+    simulate(hopper().compute_capability(8, 0), |_, ctx| {
+        assert_fails!(Mix::new(ctx)?.0.resident_clusters(of(2)), Unsupported, "clusters");
+        Ok(())
+    });
+}

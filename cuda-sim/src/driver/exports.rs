@@ -140,6 +140,9 @@ export_table! {
     cuOccupancyMaxActiveBlocksPerMultiprocessor(
         out: *mut c_int, function: CUfunction, block: c_int, shared: usize,
     ) => function::active_blocks;
+    cuOccupancyMaxActiveClusters(
+        out: *mut c_int, function: CUfunction, config: *const CUlaunchConfig,
+    ) => launch::active_clusters;
     cuOccupancyMaxPotentialBlockSize(
         grid: *mut c_int, block: *mut c_int, function: CUfunction, shared_for: CUoccupancyB2DSize, shared: usize,
         limit: c_int,

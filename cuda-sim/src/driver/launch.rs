@@ -2,7 +2,7 @@
 
 #![allow(clippy::too_many_arguments, reason = "the C signatures")]
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 use cuda_sys::driver::{CUlaunchAttributeID, CUlaunchConfig, CUresult};
 
@@ -11,7 +11,7 @@ use super::function::Function;
 use super::{Id, State};
 use crate::engine::access::Access;
 use crate::engine::work::{Action, Cause, Crash, Work};
-use crate::ffi::argument::array;
+use crate::ffi::argument::{Out, array};
 use crate::ffi::outcome::{INVALID_VALUE, NOT_SUPPORTED, Outcome, require};
 use crate::ptx::{self, FaultKind};
 use crate::{Config, ViolationKind};
@@ -20,6 +20,8 @@ type Pointers = *mut *mut c_void;
 
 const PORTABLE_CLUSTER: u64 = 8;
 const LARGEST_CLUSTER: u64 = 16;
+/// A cluster lies within a group of at most this many multiprocessors. Real groups vary by chip.
+const GROUP: u32 = 18;
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -180,8 +182,33 @@ pub(super) unsafe fn extended(
     arguments: Pointers,
     extra: Pointers,
 ) -> Outcome {
-    type Attribute = CUlaunchAttributeID;
     let config = config.ok_or(INVALID_VALUE)?;
+    // SAFETY: the caller vouches for the attributes.
+    let shape = unsafe { shape_of(state, config) }?;
+    // SAFETY: the caller vouches for the arguments.
+    unsafe { launch(state, function, shape, config.hStream.addr() as Id, arguments, extra) }
+}
+
+pub(super) unsafe fn active_clusters(
+    state: &mut State,
+    out: Out<c_int>,
+    function: Id,
+    config: Option<&CUlaunchConfig>,
+) -> Outcome {
+    let function = state.function(function)?;
+    // SAFETY: the caller vouches for the attributes.
+    let mut shape = unsafe { shape_of(state, config.ok_or(INVALID_VALUE)?) }?;
+    shape.cluster = shape.cluster.or(function.kernel().required_cluster);
+    let size = volume(shape.cluster.ok_or(CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE)?);
+    shape.check(&function, &state.config)?;
+    let each = function.resident_blocks(&state.config, volume(shape.block) as u32, shape.shared);
+    let in_group = |multiprocessors: u32| multiprocessors * each / size as u32;
+    let all = state.config.multiprocessors();
+    out.set((all / GROUP * in_group(GROUP) + in_group(all % GROUP)) as c_int)
+}
+
+unsafe fn shape_of(state: &mut State, config: &CUlaunchConfig) -> Outcome<Shape> {
+    type Attribute = CUlaunchAttributeID;
     let grid = [config.gridDimX, config.gridDimY, config.gridDimZ];
     let mut shape = Shape::new(
         grid,
@@ -212,6 +239,5 @@ pub(super) unsafe fn extended(
             other => return Err(state.unimplemented(format_args!("launch attribute {}", other.0))),
         }
     }
-    // SAFETY: the caller vouches for the arguments.
-    unsafe { launch(state, function, shape, config.hStream.addr() as Id, arguments, extra) }
+    Ok(shape)
 }
