@@ -6,6 +6,9 @@ use std::path::Path;
 /// A longer source line is cut, since each of many messages about it would repeat it.
 const MAX_SHOWN_CHARS: usize = 200;
 
+/// What ptxas says when it serializes `wgmma`, ignores `setmaxnreg` or meets a slow modifier.
+const LOSSES: [&str; 2] = ["Performance Loss", "reduced performance"];
+
 /// How serious a [`Diagnostic`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -148,6 +151,8 @@ fn parse_message(text: &str) -> Option<Diagnostic> {
     let severity = match label.trim().to_ascii_lowercase().as_str() {
         "error" | "catastrophic error" | "internal error" | "fatal" => Severity::Error,
         "warning" => Severity::Warning,
+        // ptxas labels these as mere information, though the kernel runs slower than written.
+        "info" if LOSSES.iter().any(|loss| message.contains(loss)) => Severity::Warning,
         "remark" | "note" if !message.contains("-diag-suppress") => Severity::Note,
         _ => return None,
     };

@@ -19,8 +19,8 @@ use crate::unit::{MainSource, Unit};
 use crate::{Cache, Compiled, Error, ErrorKind, PrecompiledHeaders, Result, Severity};
 use crate::{diagnostic, explain, stand_ins};
 
-/// Raise this with any change to the codec, or to what is sent to the compiler.
-const FORMAT: u64 = 5;
+/// Raise this with any change to what an entry holds, or to what is sent to the compiler.
+const FORMAT: u64 = 6;
 
 /// The compiler reads variables with these prefixes.
 const COMPILER_VARIABLES: &[&str] =

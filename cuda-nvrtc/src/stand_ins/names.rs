@@ -13,7 +13,7 @@ macro_rules! headers {
 pub(super) const BASIC: &[(&str, &str)] = headers! { "basic/":
     "assert.h" "float.h" "limits.h" "math.h" "stdbool.h" "stddef.h" "stdint.h" "stdio.h" "stdlib.h"
     "string.h" "cassert" "cfloat" "climits" "cmath" "cstddef" "cstdint" "cstdio" "cstdlib" "cstring"
-    "limits" "type_traits" "utility" "cub/cub.cuh"
+    "limits" "type_traits" "utility" "cub/cub.cuh" "cuda/std/cassert"
 };
 
 pub(super) const FULL: &[(&str, &str)] = headers! { "full/":

@@ -2,6 +2,7 @@
 //!
 //! Those in `since_12_9` fail on an older NVRTC. Leave them out there with `--skip since_12_9`.
 
+mod assertions;
 mod bad_input;
 mod cache;
 mod diagnostics;

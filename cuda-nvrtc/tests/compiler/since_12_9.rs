@@ -165,3 +165,31 @@ mod also_on_12_6 {
         assert_eq!((stores(&program, 701), stores(&program, 701)), (false, true));
     }
 }
+
+#[test]
+fn a_loss_of_performance_is_a_warning_from_the_cache_too() {
+    require_12_9();
+    let source = r#"
+        __global__ void product(float* x, unsigned long long tile, int n) {
+            float a = 0, b = 0, c = 0, d = 0;
+            asm volatile("wgmma.fence.sync.aligned;");
+            for (int i = 0; i < n; i++) {
+                asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "
+                    "{%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
+                    : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(tile));
+                assert(x[i] > 0);
+            }
+            asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
+            *x = a + b + c + d;
+        }"#;
+    let project = Project::new();
+    // The other lines of the verbose report must not become warnings.
+    let program = Program::new(source).option("--ptxas-options=-v").cache(project.cache());
+    for is_from_cache in [false, true] {
+        let compiled = program.compile("sm_90a").unwrap();
+        assert_eq!(compiled.is_from_cache(), is_from_cache);
+        let [warning] = compiled.warnings() else { panic!("{}", compiled.log()) };
+        assert_eq!(warning.severity(), cuda_nvrtc::Severity::Warning);
+        assert_contains(warning.message(), "wgmma.mma_async instructions are serialized");
+    }
+}
