@@ -1,7 +1,10 @@
 //! Multiplies bf16 matrices with the best of our tensor-core kernels that the device can run, and
-//! checks the product against the CPU's. The kernels are in `benches/kernels`.
+//! checks the product against the CPU's. It reads the kernels from `benches/kernels`, or from the
+//! folder that `CUDA_SAFE_BENCH_KERNELS` names.
 
-#[path = "../benches/gpu/suite/tensor_gemm.rs"]
+#[path = "../benches/gpu/suite/kernel_files.rs"]
+mod kernel_files;
+#[path = "../benches/gpu/suite/tensor_gemm/mod.rs"]
 mod tensor_gemm;
 
 use cuda_safe::half::bf16;

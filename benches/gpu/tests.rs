@@ -103,8 +103,10 @@ fn sgemm_is_right_on_whole_and_ragged_tiles() -> Result {
 
 #[test]
 fn no_kernel_spills_or_uses_a_stack_at_sm_90() -> Result {
-    for source in [kernels::SAXPY, kernels::SUM, kernels::SOFTMAX, kernels::SGEMM] {
-        let compiled = kernels::program(source).option("--ptxas-options=-v").compile("sm_90")?;
+    for name in [kernels::SAXPY, kernels::SUM, kernels::SOFTMAX, kernels::SGEMM] {
+        let source = std::fs::read_to_string(suite::kernel_files::path(name)?)?;
+        let compiled =
+            suite::kernel_files::program(name)?.option("--ptxas-options=-v").compile("sm_90")?;
         let reports: Vec<_> = compiled.log().lines().filter(|it| it.contains("spill")).collect();
         assert_eq!(reports.len(), source.matches("__global__").count(), "{}", compiled.log());
         for report in reports {

@@ -10,25 +10,35 @@ constexpr int WARP_TILE = 64;
 // `ldmatrix` moves 16 rows at a time.
 constexpr int FRAGMENTS = WARP_TILE / 16;
 
+// `mma` leaves each of four lanes with two of a fragment's eight columns. So over four fragments a
+// lane has eight columns, and they are neighbours in C if W's rows take these places in the slab:
+// row 8 * lane + 2 * fragment goes to 8 * fragment + 2 * lane, and the next row follows it.
+__device__ constexpr int regrouped(int row) {
+    return (row & ~0b11110) | (row & 0b110) << 2 | (row >> 2 & 0b110);
+}
+
 // Starts to copy the slab at `corner` of a `rows` x `k` matrix. What lies outside becomes zero.
-template <int TILE, int THREADS>
+template <int TILE, int THREADS, bool REGROUPS>
 __device__ void copy_slab(unsigned slab, const bf16* matrix, int rows, int k, Position corner) {
     constexpr int ROWS_A_TURN = THREADS / PIECES;
-    static_assert(ROWS_A_TURN % 8 == 0, "each turn must repeat the swizzle, which takes two warps");
+    static_assert((ROWS_A_TURN & (ROWS_A_TURN - 1)) == 0, "`row` and `down` must share no bit");
     int row = threadIdx.x / PIECES, piece = threadIdx.x % PIECES;
     int column = corner.column + piece * (DEPTH / PIECES);
     int rows_left = column < k ? rows - corner.row - row : 0;
     size_t source = __cvta_generic_to_global(matrix + size_t(corner.row + row) * k + column);
-    unsigned target = slab + swizzled(row, piece);
+    auto place = [](int row) { return REGROUPS ? regrouped(row) : row; };
+    unsigned first = swizzled(place(row), piece);
     // Left to see that this advances evenly, the compiler keeps a pointer for each turn, and spills.
     asm volatile("" : "+l"(source));
     unsigned turn_bytes = ROWS_A_TURN * k * sizeof(bf16);
 #pragma unroll
     for (int turn = 0; turn < TILE / ROWS_A_TURN; turn++) {
         int down = turn * ROWS_A_TURN;
+        // That is `swizzled(place(row + down), piece)`, in a form whose parts the turns can share.
+        unsigned target = slab + (first ^ place(down) % 8 * PIECE_BYTES) + place(down) * ROW_BYTES;
         // With a size of 0 it reads nothing, so the address may lie outside.
         asm volatile("{ .reg .u64 source; mad.wide.u32 source, %2, %3, %1;\n"
-                     "cp.async.cg.shared.global [%0], [source], 16, %4; }" ::"r"(target + down * ROW_BYTES),
+                     "cp.async.cg.shared.global [%0], [source], 16, %4; }" ::"r"(target),
                      "l"(source), "r"(turn_bytes), "r"(turn), "r"(down < rows_left ? 16 : 0)
                      : "memory");
     }
@@ -82,8 +92,33 @@ struct Operands {
     }
 };
 
+// Writes four fragments, which make the 16 x 32 elements at `corner`.
+template <bool IS_REGROUPED>
+__device__ void store_fragments(DirectOutput output, Position corner, const float (*sums)[4]) {
+    auto pair = [&](int fragment, int half) {
+        return pack(sums[fragment][2 * half], sums[fragment][2 * half + 1]);
+    };
+    if constexpr (IS_REGROUPED) {
+        int lane = threadIdx.x % WARP, column = corner.column + lane % 4 * 8;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int row = corner.row + half * 8 + lane / 4;
+            uint4 piece = {pair(0, half), pair(1, half), pair(2, half), pair(3, half)};
+            if (row < output.m && column < output.n) {
+                *reinterpret_cast<uint4*>(output.c + size_t(row) * output.n + column) = piece;
+            }
+        }
+    } else {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            output.store_fragment({corner.row, corner.column + 8 * i}, pair(i, 0), pair(i, 1));
+        }
+    }
+}
+
 // One block a tile, with STAGES * (TILE_M + TILE_N) * ROW_BYTES of dynamic shared memory.
-template <int TILE_M, int TILE_N, int STAGES, int BAND>
+// IS_ALIGNED promises that every row of C starts on 16 bytes, and then each store writes that many.
+template <int TILE_M, int TILE_N, int STAGES, int BAND, bool IS_ALIGNED>
 __global__ void __launch_bounds__(TILE_M * TILE_N / (WARP_TILE * WARP_TILE) * WARP, 1)
     gemm_ampere(const bf16* a, const bf16* w, bf16* c, int m, int n, int k) {
     constexpr int WARPS_ACROSS = TILE_N / WARP_TILE;
@@ -100,10 +135,11 @@ __global__ void __launch_bounds__(TILE_M * TILE_N / (WARP_TILE * WARP_TILE) * WA
     auto stage_of = [&](unsigned slab) { return ring + slab % STAGES * STAGE_BYTES; };
     // Slabs past the last are zeros, which keeps the count of pending groups the same to the end.
     auto copy_a = [&](int slab) {
-        copy_slab<TILE_M, THREADS>(stage_of(slab), a, m, k, {corner.row, slab * DEPTH});
+        copy_slab<TILE_M, THREADS, false>(stage_of(slab), a, m, k, {corner.row, slab * DEPTH});
     };
     auto copy_w_and_commit = [&](int slab) {
-        copy_slab<TILE_N, THREADS>(stage_of(slab) + A_BYTES, w, n, k, {corner.column, slab * DEPTH});
+        copy_slab<TILE_N, THREADS, IS_ALIGNED>(stage_of(slab) + A_BYTES, w, n, k,
+                                               {corner.column, slab * DEPTH});
         asm volatile("cp.async.commit_group;" ::: "memory");
     };
     auto load = [&](Operands& operands, int slab, int step) {
@@ -136,10 +172,9 @@ __global__ void __launch_bounds__(TILE_M * TILE_N / (WARP_TILE * WARP_TILE) * WA
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; i++) {
 #pragma unroll
-        for (int j = 0; j < 2 * FRAGMENTS; j++) {
-            const float* sum = sums[i][j];
+        for (int j = 0; j < 2 * FRAGMENTS; j += 4) {
             Position at = {corner.row + part.row + 16 * i, corner.column + part.column + 8 * j};
-            output.store_fragment(at, pack(sum[0], sum[1]), pack(sum[2], sum[3]));
+            store_fragments<IS_ALIGNED>(output, at, &sums[i][j]);
         }
     }
 }

@@ -25,6 +25,9 @@ constexpr int TILE_M = CONSUMER_WARPS * WARP_ROWS;
 // The swizzle follows addresses, and repeats after this many bytes.
 constexpr unsigned ALIGNMENT = 8 * ROW_BYTES;
 
+// EVICT_FIRST names a matrix that the L2 cache should drop before the others.
+enum class Matrix { none, a, w, c };
+
 // A stage of the ring, and how often the ring has been gone round.
 template <int TILE_N, int STAGES>
 struct Cursor {
@@ -48,16 +51,16 @@ constexpr int PART_PAIRS = WARP_ROWS * DEPTH / WARP / 2;
 
 // C, written by the copy engine while the warp goes on. Its rows must start on 16 bytes.
 //
-// Each warp has two slots of its own in shared memory, which parts take in turn.
+// Each warp has two slots of its own in shared memory, which parts take in turn. A tile has an even
+// number of parts, so the turns carry on from one tile to the next.
 struct MappedOutput {
     static constexpr int SLOT_BYTES = WARP_ROWS * ROW_BYTES;
     static constexpr int WARP_BYTES = 2 * SLOT_BYTES;
-    const CUtensorMap& map;
-    unsigned turn = 0;
+    Tensor c;
 
-    __device__ void store_part(Position corner, const unsigned* pairs, unsigned slots) {
+    __device__ void store_part(int part, Position corner, const unsigned* pairs, unsigned slots) const {
         int lane = threadIdx.x % WARP;
-        unsigned slot = slots + turn++ % 2 * SLOT_BYTES;
+        unsigned slot = slots + part % 2 * SLOT_BYTES;
         if (lane == 0) wait_for_stores<1>();
         __syncwarp();
 #pragma unroll
@@ -66,7 +69,7 @@ struct MappedOutput {
         }
         fence_for_copy_engine();
         __syncwarp();
-        if (lane == 0) store_tile(map, corner, slot);
+        if (lane == 0) store_tile(c, corner, slot);
     }
 
     // Shared memory must outlast the stores that read it.
@@ -77,7 +80,7 @@ struct MappedOutput {
 struct UnalignedOutput : DirectOutput {
     static constexpr int WARP_BYTES = 0;
 
-    __device__ void store_part(Position corner, const unsigned* pairs, unsigned) const {
+    __device__ void store_part(int, Position corner, const unsigned* pairs, unsigned) const {
 #pragma unroll
         for (int i = 0; i < PART_PAIRS; i += 2) {
             store_fragment({corner.row, corner.column + 4 * i}, pairs[i], pairs[i + 1]);
@@ -93,36 +96,34 @@ struct Backlog {
     static constexpr int PARTS = TILE_N / DEPTH, PAIRS = PARTS * PART_PAIRS;
     Output output;
     unsigned slots;
-    int parts = 0;
+    bool has_tile = false;
     Position corner = {};
     unsigned pairs[PAIRS] = {};
 
-    __device__ void take(Position at, const float* sums) {
-        parts = PARTS, corner = at;
+    __device__ void take(const float* sums) {
+        has_tile = true;
 #pragma unroll
         for (int i = 0; i < PAIRS; i++) pairs[i] = pack(sums[2 * i], sums[2 * i + 1]);
     }
 
-    __device__ void store_part() {
-        output.store_part(corner, pairs, slots);
-        parts--, corner.column += DEPTH;
-        // Registers cannot be indexed, so the next part moves to the front.
-#pragma unroll
-        for (int i = PART_PAIRS; i < PAIRS; i++) pairs[i - PART_PAIRS] = pairs[i];
-    }
-
-    __device__ void store_all() {
-#pragma unroll 1
-        while (parts > 0) store_part();
+    // Registers cannot be indexed, so `part` must be known when compiling.
+    __device__ void store_part(int part) const {
+        if (!has_tile) return;
+        Position at = {corner.row, corner.column + part * DEPTH};
+        output.store_part(part, at, pairs + part * PART_PAIRS, slots);
     }
 };
 
-template <int TILE_N, int STAGES, int CLUSTER, int BAND>
+template <int TILE_N, int STAGES, int CLUSTER, int BAND, Matrix EVICT_FIRST>
 struct Gemm {
     using Ring = Cursor<TILE_N, STAGES>;
     int m, n, k;
 
     __device__ static int place_in_cluster() { return blockIdx.x % CLUSTER; }
+
+    __device__ static Tensor tensor(const CUtensorMap& map, Matrix which) {
+        return {map, CachePolicy(which == EVICT_FIRST)};
+    }
 
     __device__ int tile_rows() const { return divide_up(m, CLUSTER * TILE_M); }
     __device__ int tile_columns() const { return divide_up(n, TILE_N); }
@@ -142,7 +143,7 @@ struct Gemm {
     }
 
     // One thread runs this.
-    __device__ void produce(Ring ring, const CUtensorMap& a, const CUtensorMap& w) const {
+    __device__ void produce(Ring ring, Tensor a, Tensor w) const {
         int share = place_in_cluster() * (TILE_N / CLUSTER);
         for_each_tile([&](int tile) {
             Position corner = corner_of(tile);
@@ -167,34 +168,46 @@ struct Gemm {
             if (lane < CLUSTER) empty.arrive_in(lane);
         };
         float sums[TILE_N / 2] = {};
-        for_each_tile([&](int tile) {
-            Barrier previous = {};
-#pragma unroll 1
-            for (int column = 0; column < k; column += DEPTH, ring.advance()) {
-                ring.full().wait(ring.parity);
-                begin_products();
+        Barrier previous = {};
+        auto multiply_slab = [&](bool is_first) {
+            ring.full().wait(ring.parity);
+            begin_products();
 #pragma unroll
-                for (int step = 0; step < STEPS; step++) {
-                    unsigned offset = 2 * step * PIECE_BYTES;
-                    start_product<TILE_N>(sums, ring.a() + own_rows + offset, ring.w() + offset,
-                                          column + step > 0);
-                }
-                commit_products();
-                // This slab's products stay in flight, so the tensor cores never run dry.
-                wait_for_products<1>();
-                if (column > 0) release(previous);
-                previous = ring.empty();
-                if (backlog.parts > 0) backlog.store_part();
+            for (int step = 0; step < STEPS; step++) {
+                unsigned offset = 2 * step * PIECE_BYTES;
+                start_product<TILE_N>(sums, ring.a() + own_rows + offset, ring.w() + offset,
+                                      !is_first || step > 0);
             }
-            // There may be fewer slabs than parts.
-            backlog.store_all();
-            Position corner = corner_of(tile);
+            commit_products();
+            // This slab's products stay in flight, so the tensor cores never run dry.
+            wait_for_products<1>();
+            if (!is_first) release(previous);
+            previous = ring.empty();
+            ring.advance();
+        };
+        constexpr int PARTS = decltype(backlog)::PARTS;
+        for_each_tile([&](int tile) {
+            // Each of the first slabs hides the store of one part of the last tile. There may be
+            // fewer slabs than parts, but there is always one.
+#pragma unroll
+            for (int part = 0; part < PARTS; part++) {
+                if (part == 0 || part * DEPTH < k) multiply_slab(part == 0);
+                backlog.store_part(part);
+            }
+            // The next slab hides the two divisions that place this tile. Between tiles, the tensor
+            // cores would wait for them.
+            if (PARTS * DEPTH < k) multiply_slab(false);
+            backlog.corner = corner_of(tile);
+            backlog.corner.row += warp * WARP_ROWS;
+#pragma unroll 1
+            for (int column = (PARTS + 1) * DEPTH; column < k; column += DEPTH) multiply_slab(false);
             wait_for_products<0>();
             pin(sums);
             release(previous);
-            backlog.take({corner.row + warp * WARP_ROWS, corner.column}, sums);
+            backlog.take(sums);
         });
-        backlog.store_all();
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) backlog.store_part(part);
         backlog.output.finish();
     }
 
@@ -221,7 +234,9 @@ struct Gemm {
         // Every thread starts with 168 registers. The producer hands most of its own over.
         if (warp >= CONSUMER_WARPS) {
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-            if (threadIdx.x == CONSUMERS * WARPGROUP) produce(ring, a, w);
+            if (threadIdx.x == CONSUMERS * WARPGROUP) {
+                produce(ring, tensor(a, Matrix::a), tensor(w, Matrix::w));
+            }
         } else {
             asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
             consume(ring, warp, Backlog<TILE_N, Output>{output, slots + warp * Output::WARP_BYTES});
@@ -232,17 +247,18 @@ struct Gemm {
 // The maps have the 128-byte swizzle, and tiles 64 wide. Those of `a` have TILE_M rows, those of `w`
 // TILE_N / CLUSTER, and those of `c` WARP_ROWS. Any number of clusters may be launched, with a
 // programmatic dependency or without.
-template <int TILE_N, int STAGES, int CLUSTER, int BAND>
+template <int TILE_N, int STAGES, int CLUSTER, int BAND, Matrix EVICT_FIRST>
 __global__ void __launch_bounds__(THREADS, 1)
     gemm_hopper(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap w,
                 const __grid_constant__ CUtensorMap c, int m, int n, int k) {
-    Gemm<TILE_N, STAGES, CLUSTER, BAND>{m, n, k}.run(a, w, MappedOutput{c});
+    Gemm<TILE_N, STAGES, CLUSTER, BAND, EVICT_FIRST> gemm = {m, n, k};
+    gemm.run(a, w, MappedOutput{gemm.tensor(c, Matrix::c)});
 }
 
 // The same, for an `n` that is no multiple of 8.
-template <int TILE_N, int STAGES, int CLUSTER, int BAND>
+template <int TILE_N, int STAGES, int CLUSTER, int BAND, Matrix EVICT_FIRST>
 __global__ void __launch_bounds__(THREADS, 1)
     gemm_hopper_unaligned(const __grid_constant__ CUtensorMap a,
                           const __grid_constant__ CUtensorMap w, bf16* c, int m, int n, int k) {
-    Gemm<TILE_N, STAGES, CLUSTER, BAND>{m, n, k}.run(a, w, UnalignedOutput{{c, m, n}});
+    Gemm<TILE_N, STAGES, CLUSTER, BAND, EVICT_FIRST>{m, n, k}.run(a, w, UnalignedOutput{{c, m, n}});
 }

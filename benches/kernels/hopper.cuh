@@ -68,30 +68,51 @@ __device__ inline void follow_previous_kernel() {
     asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 }
 
+// How readily the L2 cache gives up the lines that a copy touches.
+struct CachePolicy {
+    unsigned long long bits;
+
+    __device__ explicit CachePolicy(bool evict_first) {
+        if (evict_first) {
+            asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
+        } else {
+            asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(bits));
+        }
+    }
+};
+
+// A matrix as the copy engine sees it.
+struct Tensor {
+    const CUtensorMap& map;
+    CachePolicy policy;
+};
+
 // Starts to copy the tile at `corner` to `target` in each of BLOCKS blocks, which are this one or
 // the whole cluster. Each block's `arrived` counts the bytes.
 template <int BLOCKS>
-__device__ void load_tile(unsigned target, const CUtensorMap& map, Position corner, Barrier arrived) {
+__device__ void load_tile(unsigned target, Tensor from, Position corner, Barrier arrived) {
     if constexpr (BLOCKS == 1) {
-        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                     "[%0], [%1, {%2, %3}], [%4];" ::"r"(target),
-                     "l"(&map), "r"(corner.column), "r"(corner.row), "r"(arrived.address)
+        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
+                     "l"(&from.map), "r"(corner.column), "r"(corner.row), "r"(arrived.address),
+                     "l"(from.policy.bits)
                      : "memory");
     } else {
         constexpr unsigned short EVERY_BLOCK = (1 << BLOCKS) - 1;
         asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
-                     "l"(&map), "r"(corner.column), "r"(corner.row), "r"(arrived.address),
-                     "h"(EVERY_BLOCK)
+                     ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(target),
+                     "l"(&from.map), "r"(corner.column), "r"(corner.row), "r"(arrived.address),
+                     "h"(EVERY_BLOCK), "l"(from.policy.bits)
                      : "memory");
     }
 }
 
 // Starts to copy `source` to the tile at `corner`. What falls outside the tensor is dropped.
-__device__ inline void store_tile(const CUtensorMap& map, Position corner, unsigned source) {
-    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
-                 "cp.async.bulk.commit_group;" ::"l"(&map),
-                 "r"(corner.column), "r"(corner.row), "r"(source)
+__device__ inline void store_tile(Tensor to, Position corner, unsigned source) {
+    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint "
+                 "[%0, {%1, %2}], [%3], %4;\n"
+                 "cp.async.bulk.commit_group;" ::"l"(&to.map),
+                 "r"(corner.column), "r"(corner.row), "r"(source), "l"(to.policy.bits)
                  : "memory");
 }
 

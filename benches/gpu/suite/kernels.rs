@@ -3,24 +3,20 @@
 use std::fmt;
 
 use cuda_safe::driver::{Buffer, Context, Enqueue, In, InOut, Kernel, LaunchConfig, Stream, View};
-use cuda_safe::nvrtc::Program;
 
 use super::Result;
+use super::kernel_files::program;
 
-pub(crate) const SAXPY: &str = include_str!("../../kernels/saxpy.cu");
-pub(crate) const SUM: &str = include_str!("../../kernels/sum.cu");
-pub(crate) const SOFTMAX: &str = include_str!("../../kernels/softmax.cu");
-pub(crate) const SGEMM: &str = include_str!("../../kernels/sgemm.cu");
-
-pub(crate) fn program(source: &str) -> Program {
-    Program::new(source).header("reduce.cuh", include_str!("../../kernels/reduce.cuh"))
-}
+pub(crate) const SAXPY: &str = "saxpy.cu";
+pub(crate) const SUM: &str = "sum.cu";
+pub(crate) const SOFTMAX: &str = "softmax.cu";
+pub(crate) const SGEMM: &str = "sgemm.cu";
 
 pub(crate) struct Saxpy(Kernel<(f32, In<f32>, InOut<f32>, usize)>);
 
 impl Saxpy {
     pub(crate) fn new(context: &Context) -> Result<Self> {
-        Ok(Self(program(SAXPY).kernel(context, "saxpy")?))
+        Ok(Self(program(SAXPY)?.kernel(context, "saxpy")?))
     }
 
     /// `y = a * x + y`.
@@ -50,7 +46,7 @@ impl Sum {
 
     /// By default it uses as many blocks as the device can run at once.
     pub(crate) fn new(stream: &Stream, blocks: Option<u32>) -> Result<Self> {
-        let kernel: Kernel<_> = program(SUM).kernel(stream.context(), "sum")?;
+        let kernel: Kernel<_> = program(SUM)?.kernel(stream.context(), "sum")?;
         let blocks = blocks.unwrap_or(kernel.resident_blocks(Self::BLOCK, 0)?);
         Ok(Self { kernel, shares: stream.alloc_zeroed(blocks as usize)? })
     }
@@ -87,7 +83,7 @@ impl Softmax {
     const COLUMNS_PER_THREAD: usize = 16;
 
     pub(crate) fn new(context: &Context) -> Result<Self> {
-        let program = program(SOFTMAX);
+        let program = program(SOFTMAX)?;
         let aligned = program.kernel(context, "softmax")?;
         Ok(Self { aligned, ragged: program.kernel(context, "softmax_ragged")? })
     }
@@ -111,7 +107,7 @@ impl Softmax {
 }
 
 /// Of a product: an `m` x `k` matrix by a `k` x `n` one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Shape {
     pub(crate) m: usize,
     pub(crate) n: usize,
@@ -137,7 +133,7 @@ impl Sgemm {
     const DEPTH: usize = 8;
 
     pub(crate) fn new(context: &Context) -> Result<Self> {
-        let program = program(SGEMM);
+        let program = program(SGEMM)?;
         let whole_tiles = program.kernel(context, "sgemm")?;
         Ok(Self { whole_tiles, ragged: program.kernel(context, "sgemm_ragged")? })
     }

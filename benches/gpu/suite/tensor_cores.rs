@@ -1,4 +1,4 @@
-//! Our tensor-core GEMMs against cuBLAS, and the sweep of their template parameters.
+//! Our tensor-core GEMMs against cuBLAS, and the sweep of their settings.
 
 use cuda_safe::half::bf16;
 use cuda_safe::sys::cublas::cublasComputeType_t as Compute;
@@ -7,50 +7,43 @@ use super::kernels::Shape;
 use super::product::Product;
 use super::raw::GemmEx;
 use super::tensor_gemm::{Design, TensorGemm};
-use super::{Benchmark, Comparison, Gpu, Result, Scale};
+use super::{Benchmark, Comparison, Gpu, Result, Scale, sweep};
 
 /// The error allowed in an element, over the square root of `k`. Rounding to bf16 is most of it.
 const TOLERANCE: f64 = 1e-2;
 
-const fn ampere(tile_m: usize, tile_n: usize, stages: usize, band: usize) -> Design {
-    Design::Ampere { tile_m, tile_n, stages, band }
-}
-
-const fn hopper(tile_n: usize, stages: usize, cluster: usize, band: usize) -> Design {
-    Design::Hopper { tile_n, stages, cluster, band }
-}
-
-/// Neighbours of the two defaults.
-pub(crate) const SWEEP: [Design; 11] = [
-    hopper(256, 3, 2, 8),
-    hopper(256, 4, 1, 16),
-    hopper(256, 4, 2, 4),
-    hopper(256, 4, 2, 16),
-    hopper(128, 6, 2, 8),
-    hopper(128, 4, 1, 16),
-    ampere(128, 128, 3, 8),
-    ampere(128, 128, 4, 16),
-    ampere(128, 256, 3, 16),
-    ampere(128, 256, 4, 16),
-    ampere(256, 128, 3, 8),
-];
+const TINY: Shape = Shape { m: 24, n: 40, k: 16 };
 
 pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
     let squares = [4096, 8192].map(|size| Shape { m: size, n: size, k: size });
     let mut benchmarks = Vec::new();
-    let mut add = |prefix: String, design: Design, target: Option<f64>| {
-        for shape in scale.pick(squares.into(), vec![Shape { m: 24, n: 40, k: 16 }]) {
-            let prepare = move |gpu: &Gpu| compare(gpu, design, shape, target);
-            let benchmark = Benchmark::new(format!("{prefix}/{shape}"), prepare);
-            benchmarks.push(Benchmark { design: Some(design), ..benchmark });
-        }
-    };
-    add("kernel/gemm_hopper".into(), Design::HOPPER, Some(0.95));
-    add("kernel/gemm_ampere".into(), Design::AMPERE, Some(0.55));
-    for design in scale.pick(SWEEP.into(), vec![SWEEP[5], SWEEP[10]]) {
-        add(format!("sweep/{design}"), design, None);
+    for (name, design, target) in
+        [("kernel/gemm_hopper", Design::HOPPER, 1.0), ("kernel/gemm_ampere", Design::AMPERE, 0.55)]
+    {
+        let shapes = scale.pick(&squares[..], &[TINY]).iter();
+        benchmarks.extend(shapes.map(|&shape| benchmark(name, design, shape, Some(target))));
     }
+    benchmarks.extend(swept(scale).unwrap_or_else(|error| {
+        // A filter may hide the failing row, and the other groups must still run.
+        eprintln!("{error}");
+        let error = error.to_string();
+        vec![Benchmark::new(format!("sweep/{}", sweep::FILE), move |_| Err(error.as_str().into()))]
+    }));
     benchmarks
+}
+
+fn swept(scale: Scale) -> Result<Vec<Benchmark>> {
+    let rows = sweep::read()?;
+    // A test of its own checks every design.
+    let ends = [rows.first(), rows.last()].into_iter().flatten().map(|&(design, _)| (design, TINY));
+    let tiny = ends.collect();
+    let row = |(design, shape)| benchmark(&format!("sweep/{design}"), design, shape, None);
+    Ok(scale.pick(rows, tiny).into_iter().map(row).collect())
+}
+
+fn benchmark(prefix: &str, design: Design, shape: Shape, target: Option<f64>) -> Benchmark {
+    let prepare = move |gpu: &Gpu| compare(gpu, design, shape, target);
+    Benchmark { design: Some(design), ..Benchmark::new(format!("{prefix}/{shape}"), prepare) }
 }
 
 fn compare(

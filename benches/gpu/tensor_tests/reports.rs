@@ -3,8 +3,8 @@
 use cuda_safe::prelude::*;
 use cuda_safe::sys::{Nvrtc, Version};
 
-use crate::suite::Result;
 use crate::suite::tensor_gemm::Design;
+use crate::suite::{Result, kernel_files};
 
 /// ptxas starts with these words when it serializes `wgmma` or ignores `setmaxnreg`.
 const SLOWED: &str = "Potential Performance Loss";
@@ -20,9 +20,9 @@ fn report(program: Program, architecture: &str) -> Result<Option<String>> {
 }
 
 pub(super) fn assert_clean_report(design: Design, n: usize) -> Result {
-    let is_hopper = matches!(design, Design::Hopper { .. });
+    let is_hopper = matches!(design, Design::Hopper(_));
     for architecture in if is_hopper { &["sm_90a"][..] } else { &["sm_80", "sm_90"] } {
-        let Some(log) = report(design.program(n).0, architecture)? else { continue };
+        let Some(log) = report(design.program(n)?.0, architecture)? else { continue };
         let no_spill = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
         let frames = (log.matches("stack frame").count(), log.matches(no_spill).count());
         assert_eq!(frames, (1, 1), "{design}: {log}");
@@ -36,13 +36,13 @@ pub(super) fn assert_clean_report(design: Design, n: usize) -> Result {
 #[test]
 fn neither_gemm_spills_or_has_its_wgmma_serialized() -> Result {
     assert_clean_report(Design::AMPERE, 8)?;
+    assert_clean_report(Design::AMPERE, 1)?;
     assert_clean_report(Design::HOPPER, 8)?;
     assert_clean_report(Design::HOPPER, 1)
 }
 
 #[test]
 fn the_report_would_show_a_serialized_wgmma() -> Result {
-    let hopper = include_str!("../../kernels/hopper.cuh");
     let touches_a_sum_in_flight = r#"#include "hopper.cuh"
         __global__ void early(float* out, unsigned a, unsigned w) {
             float sums[64] = {};
@@ -55,8 +55,8 @@ fn the_report_would_show_a_serialized_wgmma() -> Result {
             pin(sums);
             out[0] = sums[0];
         }"#;
-    let program = Program::new(touches_a_sum_in_flight).header("hopper.cuh", hopper);
-    let program = program.header("tiles.cuh", include_str!("../../kernels/tiles.cuh"));
+    let header = kernel_files::path("hopper.cuh")?;
+    let program = Program::new(touches_a_sum_in_flight).include_dir(header.with_file_name(""));
     if let Some(log) = report(program, "sm_90a")? {
         assert!(log.contains("wgmma"), "{log}");
     }

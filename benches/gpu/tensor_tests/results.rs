@@ -3,6 +3,7 @@
 use cuda_safe::half::bf16;
 use cuda_safe::prelude::*;
 
+use crate::suite::tensor_gemm::design::{Ampere, Hopper};
 use crate::suite::tensor_gemm::{Design, TensorGemm};
 use crate::suite::{Gpu, Result, Scale};
 
@@ -51,14 +52,35 @@ fn the_hopper_gemm_is_right_at_ragged_sizes() -> Result {
 #[test]
 fn a_hopper_cluster_carries_its_ring_from_tile_to_tile() -> Result {
     // A tile is written during the next one's slabs, of which there are fewer than parts, or more.
-    check(Design::HOPPER, &[[136, 520, 72], [8, 264, 264], [8, 259, 72]], Some(2))
+    check(Design::HOPPER, &[[136, 520, 72], [8, 264, 328], [8, 259, 72]], Some(2))
 }
 
 #[test]
 fn tiles_are_all_made_when_the_last_band_is_short() -> Result {
-    let ampere = Design::Ampere { tile_m: 64, tile_n: 128, stages: 2, band: 2 };
-    check(ampere, &[[130, 130, 72]], None)?;
-    check(Design::Hopper { tile_n: 128, stages: 2, cluster: 2, band: 2 }, &[[520, 136, 8]], Some(4))
+    let ampere = Ampere { tile_m: 64, tile_n: 128, stages: 2, band: 2 };
+    check(Design::Ampere(ampere), &[[130, 130, 72], [130, 136, 72]], None)?;
+    let hopper = Hopper { tile_n: 128, stages: 2, band: 2, ..Hopper::DEFAULT };
+    check(Design::Hopper(hopper), &[[520, 136, 8]], Some(4))
+}
+
+#[test]
+fn one_warp_alone_regroups_the_rows_of_w() -> Result {
+    let ampere = Ampere { tile_m: 64, tile_n: 64, ..Ampere::DEFAULT };
+    check(Design::Ampere(ampere), &[[70, 72, 72], [70, 71, 72]], None)
+}
+
+#[test]
+fn each_block_of_a_cluster_of_four_makes_its_own_rows() -> Result {
+    let hopper = Hopper { tile_n: 128, cluster: 4, ..Hopper::DEFAULT };
+    check(Design::Hopper(hopper), &[[520, 120, 72]], Some(4))
+}
+
+#[test]
+fn the_grid_has_no_cluster_that_saves_no_round_unless_it_is_full() {
+    let (trimmed, full) = (Hopper::DEFAULT, Hopper { full_grid: true, ..Hopper::DEFAULT });
+    for (tiles, expected) in [(256, [64, 66]), (264, [66, 66]), (67, [34, 66]), (5, [5, 5])] {
+        assert_eq!([trimmed, full].map(|it| it.clusters(tiles, 66)), expected, "{tiles}");
+    }
 }
 
 #[test]
