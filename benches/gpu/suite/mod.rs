@@ -2,14 +2,17 @@
 
 pub(crate) mod bandwidth;
 pub(crate) mod data;
+mod differences;
 mod eager;
 pub(crate) mod gemm;
+pub(crate) mod kernel_files;
 pub(crate) mod kernels;
 mod launch;
 mod models;
-mod product;
+pub(crate) mod product;
 mod pytorch;
 mod raw;
+pub(crate) mod sweep;
 pub(crate) mod tensor_cores;
 pub(crate) mod tensor_gemm;
 mod timer;
