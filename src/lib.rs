@@ -14,7 +14,6 @@
 //!
 #![cfg_attr(feature = "nvrtc", doc = concat!("```\n", include_str!("../examples/saxpy.rs"), "```"))]
 
-mod error;
 #[cfg(all(doctest, feature = "nvrtc", feature = "blas"))]
 mod manual;
 
@@ -22,13 +21,12 @@ pub use bytemuck;
 #[cfg(feature = "blas")]
 pub use cuda_blas as blas;
 pub use cuda_driver as driver;
-pub use cuda_driver::ErrorKind;
+pub use cuda_driver::{Error, ErrorKind, Result};
 #[cfg(feature = "nccl")]
 pub use cuda_nccl as nccl;
 #[cfg(feature = "nvrtc")]
 pub use cuda_nvrtc as nvrtc;
 pub use cuda_sys as sys;
-pub use error::{Error, Result};
 pub use half;
 
 /// The names that most programs use: `use cuda_safe::prelude::*;`.
@@ -36,7 +34,7 @@ pub mod prelude {
     #[cfg(feature = "blas")]
     pub use cuda_blas::{Activation, AsMatrix, AsMatrixMut, Blas, Layout, Matmul};
     pub use cuda_driver::{
-        Buffer, Context, Enqueue, Graph, In, InOut, Kernel, LaunchConfig, PinnedBuffer, Stream,
+        Buffer, Context, Graph, In, InOut, Kernel, LaunchConfig, PinnedBuffer, Stream,
         View, ViewMut,
     };
     #[cfg(feature = "nvrtc")]

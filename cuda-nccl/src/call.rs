@@ -11,7 +11,7 @@ use cuda_sys::{Nccl, Version};
 use crate::element::Type;
 use crate::error::{Progress, invalid, nccl};
 use crate::operation::{Kind, Operand};
-use crate::{Error, ErrorKind, Operation, Result};
+use crate::{Error, ErrorKind, Operation, Reduction, Result};
 
 /// Where a rank stands in its communicator. Both numbers fit a C `int`.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,6 @@ pub(crate) struct Call {
 }
 
 impl Operation<'_> {
-    #[inline(always)]
     pub(crate) fn check(&self, seat: Seat, nccl: &Nccl, context: &Context) -> Result<Call> {
         let (kind, element, Seat { rank, size }) = (self.kind, self.element, seat);
         if let Kind::Broadcast { root: other }
@@ -48,8 +47,14 @@ impl Operation<'_> {
         {
             return Err(invalid!("cannot {kind}: the ranks are 0 to {}", size - 1));
         }
-        if element.is_fp8() && kind.reduces() {
+        if element.is_fp8() && kind.reduction().is_some() {
             refuse_old_for_fp8(nccl, context)?;
+        }
+        // NCCL reduces the real and the imaginary parts separately, which is right only for sums.
+        if element.parts > 1
+            && !matches!(kind.reduction(), None | Some(Reduction::Sum | Reduction::Average))
+        {
+            return Err(invalid!("cannot {kind}: complex numbers have only Sum and Average"));
         }
 
         // The operands as NCCL sees them, and how many parts each has.
@@ -88,7 +93,6 @@ impl Operation<'_> {
 }
 
 impl Operand {
-    #[inline(always)]
     fn part_len(self, parts: usize, kind: Kind) -> Result<usize> {
         match parts {
             1 => Ok(self.len),
@@ -124,8 +128,13 @@ fn refuse_old_for_fp8(nccl: &Nccl, context: &Context) -> Result<()> {
 }
 
 impl Kind {
-    fn reduces(self) -> bool {
-        matches!(self, Self::AllReduce(_) | Self::Reduce { .. } | Self::ReduceScatter(_))
+    fn reduction(self) -> Option<Reduction> {
+        match self {
+            Self::AllReduce(by) | Self::Reduce { reduction: by, .. } | Self::ReduceScatter(by) => {
+                Some(by)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -151,7 +160,6 @@ impl Call {
     ///
     /// It was checked for the rank that `comm` is, which has `size` ranks and takes calls. Its
     /// buffers are ordered for `stream`, and the other ranks agree to its terms.
-    #[inline(always)]
     pub(crate) unsafe fn enqueue(
         self,
         nccl: &Nccl,
@@ -159,8 +167,9 @@ impl Call {
         stream: CUstream,
     ) -> Result<Progress> {
         let Terms { kind, element, count } = self.terms;
+        let count = count * element.parts;
         // Moving FP8 as bytes works with every version.
-        let is_bytes = element.is_fp8() && !kind.reduces();
+        let is_bytes = element.is_fp8() && kind.reduction().is_none();
         let of = if is_bytes { ncclDataType_t::ncclUint8 } else { element.raw };
         let pointer =
             |address: CUdeviceptr| ptr::with_exposed_provenance_mut::<c_void>(address as usize);

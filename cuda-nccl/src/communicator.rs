@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use cuda_driver::{Access, Context, Enqueue};
+use cuda_driver::{Access, Context, Stream};
 use cuda_sys::driver::CUstream;
 use cuda_sys::nccl::{NCCL_SPLIT_NOCOLOR, ncclComm_t, ncclConfig_t};
 use smallvec::SmallVec;
@@ -105,7 +105,6 @@ impl Communicator {
     }
 
     /// The context of its device.
-    #[inline]
     pub fn context(&self) -> &Context {
         self.watched.ranks.lifeline.context(0)
     }
@@ -117,14 +116,13 @@ impl Communicator {
     ///
     /// Until all ranks have queued theirs, nothing that synchronizes this device can return. So a
     /// thread that serves several ranks needs a [`Clique`](crate::Clique).
-    #[inline]
-    pub fn run(&self, queue: &impl Enqueue, operation: Operation<'_>) -> Result<()> {
+    pub fn run(&self, stream: &Stream, operation: Operation<'_>) -> Result<()> {
         let nccl = self.watched.ranks.nccl;
         let call = operation.check(self.seat, nccl, self.context())?;
         let ([lifeline, owner], [source, target]) = (self.watched.accesses(0), operation.accesses);
         // SAFETY: it is checked and ordered, and the ranks agree as `join` was promised.
-        self.submit(queue, &[lifeline, owner, source, target], |comm, stream| unsafe {
-            call.enqueue(nccl, (comm, self.seat.size), stream)
+        self.submit(stream, &[lifeline, owner, source, target], |comm, raw| unsafe {
+            call.enqueue(nccl, (comm, self.seat.size), raw)
         })
     }
 
@@ -133,7 +131,7 @@ impl Communicator {
     #[doc(alias = "ncclGroupStart", alias = "ncclGroupEnd")]
     pub fn run_group<'a>(
         &self,
-        queue: &impl Enqueue,
+        stream: &Stream,
         operations: impl IntoIterator<Item = Operation<'a>>,
     ) -> Result<()> {
         let nccl = self.watched.ranks.nccl;
@@ -145,26 +143,25 @@ impl Communicator {
             accesses.extend(operation.accesses);
         }
         // SAFETY: as in `run`.
-        self.submit(queue, &accesses, |comm, stream| unsafe {
-            group(nccl, || enqueue_all(&calls, nccl, (comm, self.seat.size), stream))
+        self.submit(stream, &accesses, |comm, raw| unsafe {
+            group(nccl, || enqueue_all(&calls, nccl, (comm, self.seat.size), raw))
         })
     }
 
-    #[inline(always)]
     fn submit(
         &self,
-        queue: &impl Enqueue,
+        stream: &Stream,
         accesses: &[Access<'_>],
         enqueue: impl FnOnce(ncclComm_t, CUstream) -> Result<Progress>,
     ) -> Result<()> {
-        let (ranks, is_capture) = (&self.watched.ranks, queue.is_capture());
-        if queue.context() != self.context() {
-            return Err(self.wrong_device(queue.context()));
+        let (ranks, is_capture) = (&self.watched.ranks, stream.is_capture());
+        if stream.context() != self.context() {
+            return Err(self.wrong_device(stream.context()));
         }
         ranks.check()?;
-        let enqueue = |stream: CUstream| {
+        let enqueue = |raw: CUstream, ()| {
             let mut state = ranks.begin_work(is_capture)?;
-            let queued = enqueue(state.handles[0].0, stream);
+            let queued = enqueue(state.handles[0].0, raw);
             ranks.finish(&mut state, "connecting for an operation", queued)
         };
         // SAFETY: `finish` returns once NCCL has queued the work or has been stopped. The accesses
@@ -172,13 +169,13 @@ impl Communicator {
         let submitted = unsafe {
             // Ordering first leaves the call itself no buffer to lock while it waits for its peers.
             let ordered =
-                ranks.lifeline.refuse_incidents().and_then(|()| queue.submit(accesses, drop));
-            ordered.and_then(|()| queue.submit(accesses, enqueue))
+                ranks.lifeline.refuse_incidents().and_then(|()| stream.submit(accesses, |_, ()| ()));
+            ordered.and_then(|()| stream.submit(accesses, enqueue))
         };
         submitted.unwrap_or_else(|error| match error.kind() {
-            ErrorKind::WrongContext | ErrorKind::Forked => Err(error.into()),
+            ErrorKind::WrongContext | ErrorKind::Forked => Err(error),
             // The peers have gone ahead, and would take this rank's next operation for this one.
-            _ => Err(ranks.abort(error.into())),
+            _ => Err(ranks.abort(error)),
         })
     }
 

@@ -1,12 +1,15 @@
 //! What NCCL can move, and how it can combine it.
 
 use bytemuck::Pod;
+use cuda_driver::{Complex, F8E4M3, F8E5M2};
 use cuda_sys::nccl::{ncclDataType_t, ncclRedOp_t};
+use half::{bf16, f16};
 
-/// A type that NCCL has: `i8`, `u8`, `i32`, `u32`, `i64`, `u64`, `f16`, `bf16`, `f32`, `f64`, and with
-/// the feature `fp8`, the two FP8 types of `cuda-blas`. To move another, cast its view to `u8`.
+/// A type that NCCL has: `i8`, `u8`, `i32`, `u32`, `i64`, `u64`, `f16`, `bf16`, `f32`, `f64`, the FP8
+/// types, `Complex<f32>` and `Complex<f64>`. To move another, cast its view to `u8`.
 ///
-/// Reducing FP8 needs NCCL 2.24 and compute capability 9.0.
+/// Reducing FP8 needs NCCL 2.24 and compute capability 9.0. Complex numbers have only a sum and an
+/// average.
 #[doc(alias = "ncclDataType_t")]
 pub trait Element: Pod + sealed::Element {}
 
@@ -17,6 +20,8 @@ mod sealed {
     pub struct Type {
         pub(crate) name: &'static str,
         pub(crate) size: usize,
+        /// How many of `raw` it is: 2 for a complex number, which NCCL lacks, and otherwise 1.
+        pub(crate) parts: usize,
         pub(crate) raw: super::ncclDataType_t,
     }
 
@@ -32,26 +37,27 @@ impl Type {
 }
 
 macro_rules! elements {
-    ($($element:ident => $raw:ident),*) => {$(
+    ($parts:literal: $($element:ty => $raw:ident),*) => {$(
         impl Element for $element {}
 
         impl sealed::Element for $element {
-            const TYPE: &'static Type =
-                &Type { name: stringify!($element), size: size_of::<Self>(), raw: ncclDataType_t::$raw };
+            const TYPE: &'static Type = &Type {
+                name: stringify!($element),
+                size: size_of::<Self>(),
+                parts: $parts,
+                raw: ncclDataType_t::$raw,
+            };
         }
     )*};
 }
 
-use half::{bf16, f16};
-elements! {
+elements! { 1:
     i8 => ncclInt8, u8 => ncclUint8, i32 => ncclInt32, u32 => ncclUint32, i64 => ncclInt64,
-    u64 => ncclUint64, f16 => ncclFloat16, bf16 => ncclBfloat16, f32 => ncclFloat32, f64 => ncclFloat64
+    u64 => ncclUint64, f16 => ncclFloat16, bf16 => ncclBfloat16, f32 => ncclFloat32, f64 => ncclFloat64,
+    F8E4M3 => ncclFloat8e4m3, F8E5M2 => ncclFloat8e5m2
 }
 
-#[cfg(feature = "fp8")]
-use cuda_blas::{F8E4M3, F8E5M2};
-#[cfg(feature = "fp8")]
-elements!(F8E4M3 => ncclFloat8e4m3, F8E5M2 => ncclFloat8e5m2);
+elements!(2: Complex<f32> => ncclFloat32, Complex<f64> => ncclFloat64);
 
 /// How the ranks' elements are combined. The order in which they are is up to NCCL.
 #[doc(alias = "ncclRedOp_t")]

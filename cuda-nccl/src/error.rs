@@ -1,98 +1,46 @@
-//! The crate's error type, and the calls that give one.
+//! NCCL's failures as errors, and the calls that give them.
 
-use std::sync::Arc;
-use std::{fmt, io, ptr};
+use std::{io, ptr};
 
+use cuda_sys::Nccl;
 use cuda_sys::nccl::ncclResult_t;
-use cuda_sys::{LoadError, MissingSymbol, Nccl};
 
-use crate::ErrorKind;
+use crate::{Error, ErrorKind, Result};
 
-/// A result whose error is this crate's [`Error`].
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// What failed, why, and what to do about it.
-///
-/// `Debug` prints the same text as `Display`, so `main` can return it.
-#[derive(Clone)]
-pub struct Error(Arc<Cause>);
-
-enum Cause {
-    Driver(cuda_driver::Error),
-    Nccl { kind: ErrorKind, code: Option<ncclResult_t>, message: String },
+#[cold]
+fn from_code(nccl: &Nccl, call: &str, code: ncclResult_t) -> Error {
+    let api = nccl.api();
+    // SAFETY: each gives a static, terminated string. The second ignores its argument.
+    let (meaning, reason) = unsafe {
+        (
+            api.ncclGetErrorString.get().map(|get| text(get(code))),
+            api.ncclGetLastError.get().map(|get| text(get(ptr::null_mut()))),
+        )
+    };
+    let message = format!("{call} failed with {}: {}.", code.0, meaning.unwrap_or_default());
+    let error = Error::new(ErrorKind::Driver, message).with_code(code);
+    match reason.as_deref().map(|it| it.trim().trim_end_matches('.')) {
+        Ok("") | Err(_) => error.with_note("Set NCCL_DEBUG=WARN to see why."),
+        Ok(reason) => error.with_note(format_args!("NCCL's last warning was: {reason}.")),
+    }
 }
 
-impl Error {
-    /// Its class. Whatever ends a communicator is [`ErrorKind::Aborted`], unless it is fatal.
-    pub fn kind(&self) -> ErrorKind {
-        match &*self.0 {
-            Cause::Driver(error) => error.kind(),
-            Cause::Nccl { kind, .. } => *kind,
-        }
-    }
+#[cold]
+pub(crate) fn no_thread(error: io::Error) -> Error {
+    let message = format!("cannot start a thread for NCCL: {error}");
+    Error::new(ErrorKind::OutOfMemory, message).with_source(error)
+}
 
-    /// NCCL's result code, if NCCL reported the failure.
-    pub fn code(&self) -> Option<ncclResult_t> {
-        match &*self.0 {
-            Cause::Driver(_) => None,
-            Cause::Nccl { code, .. } => *code,
-        }
+/// The same failure, as the end of a communicator.
+#[cold]
+pub(crate) fn into_abort(error: Error) -> Error {
+    if error.is_fatal() {
+        return error;
     }
-
-    /// The driver layer's error behind it, if there is one.
-    pub fn driver_error(&self) -> Option<&cuda_driver::Error> {
-        match &*self.0 {
-            Cause::Driver(error) => Some(error),
-            Cause::Nccl { .. } => None,
-        }
-    }
-
-    /// Whether every later call on the context fails too. Only a new process recovers.
-    pub fn is_fatal(&self) -> bool {
-        self.driver_error().is_some_and(cuda_driver::Error::is_fatal)
-    }
-
-    #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Arc::new(Cause::Nccl { kind, code: None, message: message.to_string() }))
-    }
-
-    #[cold]
-    pub(crate) fn from_code(nccl: &Nccl, call: &str, code: ncclResult_t) -> Self {
-        let api = nccl.api();
-        // SAFETY: each gives a static, terminated string. The second ignores its argument.
-        let (meaning, reason) = unsafe {
-            (
-                api.ncclGetErrorString.get().map(|get| text(get(code))),
-                api.ncclGetLastError.get().map(|get| text(get(ptr::null_mut()))),
-            )
-        };
-        let mut message =
-            format!("{call} failed with {}: {}.", code.0, meaning.unwrap_or_default());
-        match reason.as_deref().map(|it| it.trim().trim_end_matches('.')) {
-            Ok("") | Err(_) => message += " Set NCCL_DEBUG=WARN to see why.",
-            Ok(reason) => message += &format!(" NCCL's last warning was: {reason}."),
-        }
-        Self(Arc::new(Cause::Nccl { kind: ErrorKind::Driver, code: Some(code), message }))
-    }
-
-    #[cold]
-    pub(crate) fn no_thread(error: &io::Error) -> Self {
-        Self::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread for NCCL: {error}"))
-    }
-
-    /// The same failure, as the end of a communicator.
-    #[cold]
-    pub(crate) fn into_abort(self) -> Self {
-        if self.is_fatal() {
-            return self;
-        }
-        let message = format!(
-            "{self} The communicator is aborted, and waits on its devices fail until it and its \
-             graphs are dropped. Drop them on every rank, and make a new one."
-        );
-        Self(Arc::new(Cause::Nccl { kind: ErrorKind::Aborted, code: self.code(), message }))
-    }
+    error.with_kind(ErrorKind::Aborted).with_note(
+        "The communicator is aborted, and waits on its devices fail until it and its graphs are \
+         dropped. Drop them on every rank, and make a new one.",
+    )
 }
 
 /// Copies a string that NCCL's threads may be rewriting, so it forms no reference to it.
@@ -123,12 +71,11 @@ pub(crate) enum Progress {
     InBackground,
 }
 
-#[inline]
 pub(crate) fn check(nccl: &Nccl, call: &str, code: ncclResult_t) -> Result<Progress> {
     match code {
         ncclResult_t::ncclSuccess => Ok(Progress::Done),
         ncclResult_t::ncclInProgress => Ok(Progress::InBackground),
-        _ => Err(Error::from_code(nccl, call, code)),
+        _ => Err(from_code(nccl, call, code)),
     }
 }
 
@@ -150,37 +97,3 @@ macro_rules! invalid {
 }
 
 pub(crate) use {invalid, nccl};
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            Cause::Driver(error) => error.fmt(f),
-            Cause::Nccl { message, .. } => f.write_str(message),
-        }
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.driver_error()?.source()
-    }
-}
-
-macro_rules! from_driver {
-    ($($source:ty),*) => {$(
-        impl From<$source> for Error {
-            #[cold]
-            fn from(error: $source) -> Self {
-                Self(Arc::new(Cause::Driver(error.into())))
-            }
-        }
-    )*};
-}
-
-from_driver!(cuda_driver::Error, LoadError, MissingSymbol);

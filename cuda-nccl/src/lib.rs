@@ -46,9 +46,8 @@ mod watchdog;
 
 pub use clique::{Clique, CliqueGraph};
 pub use communicator::Communicator;
-pub use cuda_driver::ErrorKind;
+pub use cuda_driver::{Error, ErrorKind, Result};
 pub use element::{Element, Reduction};
-pub use error::{Error, Result};
 pub use id::UniqueId;
 pub use operation::Operation;
 pub use placement::Placement;

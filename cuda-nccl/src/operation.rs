@@ -44,7 +44,6 @@ pub(crate) struct Operand {
 }
 
 impl<'a> Operation<'a> {
-    #[inline]
     fn new<T: Element>(
         kind: Kind,
         source: Option<View<'a, T>>,

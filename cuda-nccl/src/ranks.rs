@@ -7,7 +7,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use cuda_driver::{Context, Lifeline};
+use cuda_driver::Context;
+use cuda_driver::internal::Lifeline;
 use cuda_sys::nccl::{ncclComm, ncclComm_t, ncclResult_t};
 use cuda_sys::{Driver, Nccl};
 
@@ -71,7 +72,6 @@ impl Ranks {
     }
 
     /// The caller passes the error on to the program.
-    #[inline]
     pub(crate) fn check(&self) -> Result<()> {
         let Some(failure) = self.failure.get() else { return Ok(()) };
         self.lifeline.tell();
@@ -79,14 +79,12 @@ impl Ranks {
     }
 
     /// Takes the handles for a call.
-    #[inline]
     pub(crate) fn begin(&self) -> Result<MutexGuard<'_, State>> {
         let state = lock(&self.state);
         self.check().map(|()| state)
     }
 
     /// As `begin`, for a call that queues work.
-    #[inline]
     pub(crate) fn begin_work(&self, is_capture: bool) -> Result<MutexGuard<'_, State>> {
         let mut state = self.begin()?;
         state.has_work = true;
@@ -96,7 +94,6 @@ impl Ranks {
 
     /// Sees a call through to its end. If that is a failure, it aborts, and NCCL queues nothing later.
     /// `task` is what the other ranks may be late for.
-    #[inline]
     pub(crate) fn finish(
         self: &Arc<Self>,
         state: &mut State,
@@ -167,7 +164,7 @@ impl Ranks {
 
     /// Gives the first failure, which all later calls repeat.
     fn fail(&self, error: Error) -> Error {
-        self.failure.get_or_init(|| error.into_abort()).clone()
+        self.failure.get_or_init(|| crate::error::into_abort(error)).clone()
     }
 
     /// For the watchdog, which tells the program nothing.
@@ -269,7 +266,6 @@ impl Ranks {
 }
 
 /// Runs `calls` of NCCL, which may select another device, and then puts the current context back.
-#[inline]
 pub(crate) fn keep_current<R>(calls: impl FnOnce() -> R) -> R {
     let Ok(api) = Driver::get().map(Driver::api) else { return calls() };
     let (Ok(get), Ok(set)) = (api.cuCtxGetCurrent.get(), api.cuCtxSetCurrent.get()) else {

@@ -37,7 +37,6 @@ impl Watched {
     }
 
     /// What all work of one of its ranks declares.
-    #[inline]
     pub(crate) fn accesses(&self, position: usize) -> [Access<'_>; 2] {
         [self.ranks.lifeline.access(position), self.owners[position].read_access()]
     }
@@ -61,7 +60,7 @@ impl Watchdog {
                 }
             }
         });
-        self.threads.push(thread.map_err(|error| Error::no_thread(&error))?);
+        self.threads.push(thread.map_err(crate::error::no_thread)?);
         Ok(())
     }
 }
@@ -101,7 +100,7 @@ impl Watch {
         match ranks.lifeline.wait() {
             Ok(()) => lock(&self.state).waiting_since = None,
             // Aborting closes the connections, which tells the other ranks.
-            Err(error) if error.is_fatal() => return Err(error.into()),
+            Err(error) if error.is_fatal() => return Err(error),
             // It may pass, and the timer is still running.
             Err(_) => {}
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use cuda_driver::{Enqueue, Graph, GraphPool, Stream};
+use cuda_driver::{Graph, GraphPool, Stream};
 
 use super::{Clique, Shared};
 use crate::error::invalid;
@@ -22,46 +22,37 @@ impl Clique {
     ///
     /// Inside it, devices exchange data only through the clique, and other threads that use it get
     /// [`Busy`](ErrorKind::Busy).
-    pub fn capture<T, E: From<Error>>(
+    pub fn capture<T>(
         &self,
         pools: &[GraphPool],
-        record: impl FnOnce() -> Result<T, E>,
-    ) -> Result<(CliqueGraph, T), E> {
+        record: impl FnOnce() -> Result<T>,
+    ) -> Result<(CliqueGraph, T)> {
         if pools.len() != self.size() {
             let (size, given) = (self.size(), pools.len());
-            return Err(invalid!("the clique has {size} ranks, and was given {given} pools").into());
+            return Err(invalid!("the clique has {size} ranks, and was given {given} pools"));
         }
         let _capturing = Capturing::begin(self)?;
         let mut graphs = Vec::new();
         let value =
-            nest(self.streams(), pools, &mut graphs, record).map_err(|Failure(error)| error)?;
+            nest(self.streams(), pools, &mut graphs, record)?;
         graphs.reverse();
         Ok((CliqueGraph { graphs, clique: self.clone() }, value))
     }
 }
 
 /// Adds the graphs last first.
-fn nest<T, E: From<Error>>(
+fn nest<T>(
     streams: &[Stream],
     pools: &[GraphPool],
     graphs: &mut Vec<Arc<Graph>>,
-    record: impl FnOnce() -> Result<T, E>,
-) -> Result<T, Failure<E>> {
+    record: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let ([stream, streams @ ..], [pool, pools @ ..]) = (streams, pools) else {
-        return record().map_err(Failure);
+        return record();
     };
     let (graph, value) = stream.capture(pool, || nest(streams, pools, graphs, record))?;
     graphs.push(Arc::new(graph));
     Ok(value)
-}
-
-/// Lets the driver's errors become the user's by way of ours.
-struct Failure<E>(E);
-
-impl<E: From<Error>> From<cuda_driver::Error> for Failure<E> {
-    fn from(error: cuda_driver::Error) -> Self {
-        Self(Error::from(error).into())
-    }
 }
 
 struct Capturing<'a>(&'a Clique);
@@ -100,7 +91,7 @@ impl CliqueGraph {
         let Shared { watched, launchers, .. } = &*self.clique.0;
         lock(launchers).run(streams.iter().zip(&self.graphs).map(|(stream, graph)| {
             let (stream, graph, ranks) = (stream.clone(), graph.clone(), watched.ranks.clone());
-            move || stream.replay(&graph).map_err(|error| ranks.abort(error.into()))
+            move || stream.replay(&graph).map_err(|error| ranks.abort(error))
         }))
     }
 

@@ -22,7 +22,7 @@ impl Launchers {
             let (sender, jobs) = mpsc::channel::<Job>();
             let serve = || jobs.into_iter().for_each(|(launch, done)| _ = done.send(launch()));
             let thread = thread::Builder::new().name("cuda-nccl-graph".into()).spawn(serve);
-            thread.map_err(|error| Error::no_thread(&error))?;
+            thread.map_err(crate::error::no_thread)?;
             self.0.push(sender);
         }
         let (done, outcomes) = mpsc::channel();

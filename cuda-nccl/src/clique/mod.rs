@@ -8,7 +8,8 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use cuda_driver::{Access, Enqueue, Stream};
+use cuda_driver::{Access, Stream};
+use cuda_sys::driver::CUstream;
 use smallvec::SmallVec;
 
 pub use graph::CliqueGraph;
@@ -161,19 +162,19 @@ impl Clique {
         let (ranks, nccl) = (&self.0.watched.ranks, self.0.watched.ranks.nccl);
         let _turns = self.take_turns()?;
         let is_capture = self.is_capturing()?;
-        let enqueue = || {
+        let enqueue = |streams: &[(CUstream, ())]| {
             let state = &mut *ranks.begin_work(is_capture)?;
-            let mut each_rank = state.handles.iter().zip(calls).zip(self.streams());
-            let enqueue_rank = |((&Handle(comm), calls), stream): ((_, &SmallVec<_>), &Stream)| {
+            let mut each_rank = state.handles.iter().zip(calls).zip(streams);
+            let enqueue_rank = |((&Handle(comm), calls), &(stream, ())): ((_, &SmallVec<_>), _)| {
                 // SAFETY: the calls are this rank's, their buffers are ordered, and the ranks agree.
-                unsafe { enqueue_all(calls, nccl, (comm, self.size()), stream.as_raw()) }
+                unsafe { enqueue_all(calls, nccl, (comm, self.size()), stream) }
             };
             let queued = keep_current(|| group(nccl, || each_rank.try_for_each(enqueue_rank)));
             ranks.finish(state, "an operation", queued)
         };
         // SAFETY: `finish` returns once NCCL has queued the work or has been stopped. The accesses name
         // its buffers and keep the communicator alive.
-        unsafe { Stream::submit_across(parts, enqueue) }?
+        unsafe { Stream::submit_across(parts.iter().copied(), enqueue) }?
     }
 
     fn take_turns(&self) -> Result<PerRank<MutexGuard<'static, ()>>> {

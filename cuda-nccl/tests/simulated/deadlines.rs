@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use cuda_driver::{Buffer, Enqueue, Stream};
+use cuda_driver::{Buffer, Stream};
 use cuda_nccl::{Clique, Communicator, Operation, Reduction, Result, UniqueId};
 use cuda_sys::nccl::ncclResult_t;
 
@@ -15,7 +15,7 @@ use crate::{devices, simulate};
 
 const SHORT: Duration = Duration::from_millis(200);
 
-fn sum(comm: &Communicator, queue: &impl Enqueue, buffer: &mut Buffer<u32>) -> Result<()> {
+fn sum(comm: &Communicator, queue: &Stream, buffer: &mut Buffer<u32>) -> Result<()> {
     comm.run(queue, Operation::all_reduce_in_place(buffer, Reduction::Sum))
 }
 
@@ -122,7 +122,7 @@ fn a_drop_with_stuck_work_returns_and_the_output_is_still_refused() {
 fn a_stuck_replay_is_aborted_even_if_only_its_graph_is_left() {
     with_absent_peer(true, |_, comm, stream| {
         let mut buffer = stream.upload(&[1])?;
-        let graph = stream.context().capture(|capture| sum(&comm, capture, &mut buffer))?;
+        let (graph, ()) = stream.capture(&stream.context().graph_pool(), || sum(&comm, stream, &mut buffer))?;
         drop(comm);
         stream.replay(&graph)?;
         assert_fails!(stream.download(&buffer), Aborted, "dead or late");

@@ -3,7 +3,7 @@
 //! They mix collectives, kernels and copies that reach peers, graphs of each, and drops in flight.
 //! `CUDA_SAFE_TEST_PROGRAMS` sets how many run on each machine.
 
-use cuda_driver::{Buffer, Enqueue, Graph, GraphPool, Stream};
+use cuda_driver::{Buffer, Graph, GraphPool, Stream};
 use cuda_nccl::{Clique, CliqueGraph, Reduction, Result};
 use cuda_sim::{Config, Resource};
 use fastrand::Rng;
@@ -90,7 +90,7 @@ impl Program<'_> {
 
     fn allocate(&mut self, device: usize) -> Result<(usize, Buffer<u32>)> {
         let values: Vec<u32> = (0..LEN).map(|_| self.rng.u32(..)).collect();
-        let buffer = self.stream(device).upload_staged(&values)?;
+        let buffer = self.stream(device).upload(&values)?;
         self.model.push(values);
         Ok((self.model.len() - 1, buffer))
     }
@@ -109,7 +109,7 @@ impl Program<'_> {
                 stream.fill(target, value).map(|()| Step::Fill(to, value))
             }
             1 if own.contains(&slots[1]) => {
-                stream.copy_from_peer(source, target).map(|()| Step::Copy { from, to })
+                stream.copy(source, target).map(|()| Step::Copy { from, to })
             }
             2 => stream.copy(source, target).map(|()| Step::Copy { from, to }),
             _ => self.mixes[device].run(stream, target, source).map(|()| Step::Mix { from, to }),

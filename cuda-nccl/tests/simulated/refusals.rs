@@ -145,7 +145,7 @@ fn a_clique_is_captured_only_as_a_whole_and_by_one_thread() {
         let mut buffers = upload(streams, &[vec![0_u32], vec![0]]);
         let half = streams[1].capture(&pools[1], || clique.run(sum_in_place(&mut buffers)));
         assert_fails!(half, Unsupported, "not Stream::capture");
-        let nothing = || Ok::<_, cuda_nccl::Error>(());
+        let nothing = || Ok(());
         assert_fails!(clique.capture(&pools[..1], nothing), InvalidArgument, "1 pools");
 
         let (graph, ()) = clique.capture(&pools, || clique.run(sum_in_place(&mut buffers)))?;

@@ -1,7 +1,6 @@
 //! Checks that hold for any number of devices.
 
-use cuda_blas::{F8E4M3, F8E5M2};
-use cuda_driver::{Buffer, Enqueue, Stream};
+use cuda_driver::{Buffer, Complex, F8E4M3, F8E5M2, Stream};
 use cuda_nccl::{Clique, Element, ErrorKind, Operation, Reduction, Result};
 use half::{bf16, f16};
 
@@ -66,11 +65,11 @@ pub(crate) fn collectives_of_lone_ranks(streams: &[Stream]) -> Result<()> {
         for (case, [sources, targets]) in &cases {
             for is_captured in [false, true] {
                 let (from, mut to) =
-                    (other.upload_staged(&sources[rank])?, other.upload_staged(&targets[rank])?);
+                    (other.upload(&sources[rank])?, other.upload(&targets[rank])?);
                 let operation = case.operation(from.view(), to.view_mut());
                 if is_captured {
                     stream.replay(
-                        &stream.context().capture(|capture| comm.run(capture, operation))?,
+                        &stream.capture(&stream.context().graph_pool(), || comm.run(stream, operation))?.0,
                     )?;
                 } else {
                     comm.run(stream, operation)?;
@@ -150,6 +149,12 @@ pub(crate) fn element_types(streams: &[Stream]) -> Result<bool> {
     }
     check!(|it| it, |it| it as u8, i32::from, |it| it as u32, i64::from, |it| it as u64);
     check!(f16::from, bf16::from, f32::from, f64::from);
+    let of_ranks = |ranks: usize| vec![vec![Complex::new(ranks as f32, -2.0 * ranks as f32); 3]; streams.len()];
+    let mut complex = upload(streams, &of_ranks(1));
+    clique.run(sum_in_place(&mut complex))?;
+    assert_eq!(download(streams, &complex), of_ranks(streams.len()));
+    let products = complex.iter_mut().map(|it| Operation::all_reduce_in_place(it, Reduction::Product));
+    assert_eq!(clique.run(products).unwrap_err().kind(), ErrorKind::InvalidArgument);
     let fp8 = |kind: Kind| {
         check(&clique, kind, |it| F8E4M3::from_f32(it.into()))?;
         check(&clique, kind, |it| F8E5M2::from_f32(it.into()))

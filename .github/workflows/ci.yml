@@ -1,0 +1,25 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/cuda-safe/toolkits
+          key: toolkits-${{ hashFiles('xtask/src/toolkits.rs') }}
+      - run: .ci/run
