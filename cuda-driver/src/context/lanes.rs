@@ -70,6 +70,8 @@ struct Pool {
     /// By the priority of their streams.
     idle: Vec<(i32, BTreeSet<u16>)>,
     vacant: BTreeSet<u16>,
+    /// Whether idle streams are kept however many there are.
+    keeps_streams: bool,
     primary: Arc<Primary>,
 }
 
@@ -139,8 +141,7 @@ impl Pool {
 
     /// Gives the lane that this pushes out, if there are too many.
     fn add_idle(&mut self, priority: i32, index: u16) -> Option<u16> {
-        // cuBLAS before CUDA 11.6.2 can hang on a new stream that has a destroyed one's address.
-        let may_destroy = self.primary.device.driver_version().major() >= 12;
+        let may_destroy = !self.keeps_streams;
         let idle = self.idle_of(priority);
         idle.insert(index);
         if may_destroy && idle.len() > MAX_IDLE { idle.pop_last() } else { None }
@@ -159,7 +160,10 @@ impl Lanes {
     pub(super) fn new(primary: &Arc<Primary>) -> Result<Self> {
         let (all, live, ended, idle, vacant) = Default::default();
         let (last_searched, primary) = ((Role::Own(0), 0), primary.clone());
-        let mut pool = Pool { all, live, ended, last_searched, idle, vacant, primary };
+        // cuBLAS before CUDA 11.6.2 can hang on a new stream that has a destroyed one's address.
+        let keeps_streams = primary.device.driver_version().major() < 12;
+        let mut pool =
+            Pool { all, live, ended, last_searched, idle, vacant, keeps_streams, primary };
         let for_frees = pool.take_idle(0)?;
         pool.live.insert(for_frees.index);
         Ok(Self { for_frees, all: pool.all.clone(), pool: Mutex::new(pool) })
@@ -195,6 +199,10 @@ impl Lanes {
         pool.live.insert(lane.index);
         lane.spares.open();
         Ok(lane)
+    }
+
+    pub(super) fn keep_streams(&self) {
+        lock(&self.pool).keeps_streams = true;
     }
 
     /// Ends a lease with an event that covers all the lane's work, so its stream is not needed again.

@@ -165,6 +165,13 @@ impl Context {
         self.primary().check(call, code)
     }
 
+    /// From now on no stream is destroyed before the context is. It is for a library that confuses
+    /// a new stream with a destroyed one that had the same address, as old versions of cuBLAS do.
+    #[doc(hidden)]
+    pub fn keep_streams(&self) {
+        self.0.lanes.keep_streams();
+    }
+
     /// The driver's handle, valid while this context lives.
     pub fn as_raw(&self) -> CUcontext {
         self.primary().handle()
