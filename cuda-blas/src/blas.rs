@@ -9,6 +9,7 @@ use cuda_sys::cublas::cublasHandle_t;
 use crate::Result;
 use crate::handle::Handle;
 use crate::lt::Plans;
+use crate::mirror::Mirror;
 
 /// cuBLAS and cuBLASLt for one context. NVIDIA calls this the
 /// [cuBLAS context](https://docs.nvidia.com/cuda/cublas/index.html#cublas-context).
@@ -41,6 +42,8 @@ pub struct Blas {
     pub(crate) one: Buffer<u64>,
     /// The addresses of a grouped product's matrices. It is made on first use, and no graph has it.
     pub(crate) addresses: Option<Buffer<u64>>,
+    /// It is loaded on first use.
+    pub(crate) mirror: Option<Mirror>,
 }
 
 /// NVIDIA's manual says that with this much no routine fails for lack of workspace.
@@ -61,6 +64,7 @@ impl Blas {
             result,
             one,
             addresses: None,
+            mirror: None,
         })
     }
 

@@ -66,6 +66,54 @@ pub(crate) const fn is_complex<T: Element>() -> bool {
     matches!(T::CUDA_DATA_TYPE, DataType::CUDA_C_32F | DataType::CUDA_C_64F)
 }
 
+/// The name and the size in bytes of an [`Element`].
+#[inline]
+pub(crate) fn describe(element: DataType) -> (&'static str, usize) {
+    match element {
+        DataType::CUDA_R_64F => ("f64", 8),
+        DataType::CUDA_C_32F => ("Complex<f32>", 8),
+        DataType::CUDA_C_64F => ("Complex<f64>", 16),
+        DataType::CUDA_R_32I => ("i32", 4),
+        DataType::CUDA_R_16F => ("f16", 2),
+        DataType::CUDA_R_16BF => ("bf16", 2),
+        DataType::CUDA_R_8I => ("i8", 1),
+        DataType::CUDA_R_8F_E4M3 => ("F8E4M3", 1),
+        DataType::CUDA_R_8F_E5M2 => ("F8E5M2", 1),
+        _ => ("f32", 4),
+    }
+}
+
+/// An `alpha` or `beta` with its type erased. Its bytes come first, so a pointer to this is a
+/// pointer to the scalar.
+pub(crate) type Bits = u128;
+
+#[inline]
+pub(crate) fn bits<T: Element>(value: T) -> Bits {
+    let mut bytes = [0; size_of::<Bits>()];
+    bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+    Bits::from_ne_bytes(bytes)
+}
+
+/// The number 1 in a type that factors have.
+#[inline]
+pub(crate) fn one(scalar: DataType) -> Bits {
+    match scalar {
+        DataType::CUDA_R_64F | DataType::CUDA_C_64F => bits(1.0_f64),
+        DataType::CUDA_R_32I => bits(1_i32),
+        _ => bits(1.0_f32),
+    }
+}
+
+/// What a product of such inputs keeps its sums in.
+pub(crate) fn compute_type(input: DataType, allows_tf32: bool) -> Compute {
+    match input {
+        DataType::CUDA_R_64F | DataType::CUDA_C_64F => Compute::CUBLAS_COMPUTE_64F,
+        DataType::CUDA_R_8I => Compute::CUBLAS_COMPUTE_32I,
+        DataType::CUDA_R_32F if allows_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+        _ => Compute::CUBLAS_COMPUTE_32F,
+    }
+}
+
 macro_rules! elements {
     ($($element:ty: $name:ident,)*) => {$(
         impl Element for $element {}

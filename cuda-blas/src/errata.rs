@@ -2,7 +2,7 @@
 //!
 //! They are from the release notes of the [toolkit] and of cuBLAS's [patches], whose numbers they
 //! keep. Versions are cuBLAS's own, which differ from the toolkit's. `docs/blas.md` says what is
-//! done about each, and lists those that nothing can be done about.
+//! done about each, and lists those whose conditions NVIDIA does not state.
 //!
 //! [toolkit]: https://docs.nvidia.com/cuda/cuda-toolkit-release-notes/index.html#cublas-library
 //! [patches]: https://docs.nvidia.com/cuda/cublas-patch-release-notes/
@@ -39,14 +39,15 @@ impl fmt::Display for Release {
 struct Erratum {
     defect: Defect,
     since: Release,
-    /// In order. Each fixes its own minor version, and the last fixes every later one too.
+    /// In order. Each fixes its own minor version, and the last fixes every later one too. It is
+    /// empty if no fix is known.
     fixes: &'static [Release],
     devices: fn(ComputeCapability) -> bool,
     description: &'static str,
 }
 
 macro_rules! errata {
-    ($($defect:ident: $since:tt, [$($fix:tt),+], $devices:pat, $description:literal;)*) => {
+    ($($defect:ident: $since:tt, [$($fix:tt),*], $devices:pat, $description:literal;)*) => {
         #[derive(Clone, Copy, PartialEq, Eq)]
         pub(crate) enum Defect {
             $(#[doc = $description] $defect,)*
@@ -56,7 +57,7 @@ macro_rules! errata {
         const ERRATA: &[Erratum] = &[$(Erratum {
             defect: Defect::$defect,
             since: Release $since,
-            fixes: &[$(Release $fix),+],
+            fixes: &[$(Release $fix),*],
             devices: |device| matches!((device.major(), device.minor()), $devices),
             description: $description,
         }),*];
@@ -72,6 +73,8 @@ errata! {
         "algorithm 66 gives a wrong result for a leading dimension of 2 GiB or more (CUB-9572)";
     TensorMemory: (12, 8, 0), [(12, 8, 5), (12, 9, 2), (13, 1, 1), (13, 2, 2)], (10 | 11, _),
         "algorithm 66 gives a wrong result beside a kernel that uses tensor memory (5807900)";
+    VastInput: (13, 6, 0), [], _,
+        "algorithm 68 fails if an f32 input spans 2^31 elements (NVIDIA/raft#3097)";
     VectorBias: (0, 0, 0), [(12, 8, 4)], _,
         "a matmul with a bias gives a wrong result if m or n is 1 (5104822)";
     VectorReluBias: (0, 0, 0), [(12, 0, 0)], _,
@@ -84,6 +87,8 @@ errata! {
         "some products in which m or n is 1 are refused (6435705)";
     VectorLength: (13, 6, 0), [(13, 6, 1)], (12, 0 | 1),
         "a product gives a wrong result if it adds to a vector of over 3145680 (CUB-10445)";
+    VectorSide: (0, 0, 0), [(11, 5, 2)], _,
+        "a gemv gives a wrong result if a side of its matrix is near 2^20";
     SharedInput: (13, 1, 0), [(13, 6, 1)], (12, 0 | 1),
         "a batch reads out of bounds if its products share a small input (6040940)";
     OddBatchStride: (11, 0, 0), [(11, 5, 1)], (7.., _),
@@ -104,6 +109,22 @@ errata! {
         "a matmul that is split along k gives a wrong bias gradient for an input";
     HiddenKernels: (11, 5, 1), [(12, 0, 0)], _,
         "the search leaves out the fastest kernels unless told that scalars are on the host";
+    HopperGroups: (13, 4, 0), [(13, 8, 0)], (9, 0),
+        "a grouped product gives a wrong result or hangs (6681084, 6456362)";
+    BlackwellGroups: (13, 7, 0), [], (10.., _),
+        "a grouped product gives a wrong result (6798616)";
+    EarlyFactors: (13, 1, 0), [(13, 6, 1)], (10 | 12, _),
+        "a GEMM may read a factor on the device before an earlier kernel writes it (CUB-10409)";
+    SearchBreaksCapture: (13, 5, 1), [(13, 6, 1)], _,
+        "the search for an algorithm breaks the capture of a blocking stream (6288786)";
+    SymmRace: (0, 0, 0), [(12, 5, 3)], (9, 0),
+        "symm and hemm fault beside another thread's GEMM (4403010)";
+    LargeSyrk: (0, 0, 0), [(11, 8, 1)], _,
+        "syrk fails in double precision if a matrix spans over 2^31 elements";
+    LargeSymv: (0, 0, 0), [(12, 5, 2)], _,
+        "symv fails if its matrix takes about 64 GiB or more";
+    ReusedStream: (0, 0, 0), [(11, 9, 2)], _,
+        "a call hangs on a new stream that has the address of a destroyed one";
 }
 
 impl Erratum {
@@ -111,7 +132,7 @@ impl Erratum {
         let is_patched =
             |fix: &Release| (fix.0, fix.1) == (release.0, release.1) && *fix <= release;
         release >= self.since
-            && self.next_fix(release).is_some()
+            && self.fixes.last().is_none_or(|fix| *fix > release)
             && !self.fixes.iter().any(is_patched)
             && (self.devices)(device)
     }
@@ -126,13 +147,13 @@ impl Erratum {
 pub(crate) struct Errata {
     pub(crate) release: Release,
     /// A bit for each [`Defect`].
-    present: u32,
+    present: u64,
 }
 
 impl Errata {
     pub(crate) fn new(release: Release, device: ComputeCapability) -> Self {
         let affecting = ERRATA.iter().filter(|erratum| erratum.affects(release, device));
-        Self { release, present: affecting.map(|erratum| 1 << erratum.defect as u32).sum() }
+        Self { release, present: affecting.map(|erratum| 1_u64 << erratum.defect as u32).sum() }
     }
 
     #[inline]
@@ -148,8 +169,11 @@ impl Errata {
     /// Names a defect that is present, and the version that fixes it.
     pub(crate) fn describe(self, defect: Defect) -> String {
         let (release, erratum) = (self.release, &ERRATA[defect as usize]);
-        let fix = erratum.next_fix(release).unwrap_or(release);
-        format!("In cuBLAS {release}, {}. cuBLAS {fix} fixes that.", erratum.description)
+        let remedy = match erratum.next_fix(release) {
+            Some(fix) => format!("cuBLAS {fix} fixes that"),
+            None => format!("Versions before {} are free of that", erratum.since),
+        };
+        format!("In cuBLAS {release}, {}. {remedy}.", erratum.description)
     }
 
     /// Adds the likely cause to cuBLAS's refusal of a product with this output.
@@ -158,6 +182,14 @@ impl Errata {
         match self.first([(Defect::VectorRefused, error.is_refusal() && output.is_vector())]) {
             Some(defect) => error.with_note(&self.describe(defect)),
             None => error,
+        }
+    }
+
+    /// Refuses a call that nothing else can do, if `defect` is present and its condition `holds`.
+    pub(crate) fn forbid(self, defect: Defect, holds: bool, advice: &str) -> Result<()> {
+        match holds && self.has(defect) {
+            true => Err(self.refuse(defect, ErrorKind::Unsupported, advice)),
+            false => Ok(()),
         }
     }
 

@@ -9,20 +9,26 @@ use cuda_sys::cublas::{
 };
 use half::f16;
 
-use crate::element::is_complex;
-use crate::errata::Defect;
+use crate::element::{describe, is_complex, one};
+use crate::errata::{Defect, Errata};
 use crate::error::{call, invalid, unsupported};
 use crate::handle::Handle;
 use crate::precision::Precision;
 use crate::routines::{dispatch, int, is_wide};
+use crate::split::Piece;
 use crate::view::{Address, Grid};
-use crate::{Blas, Element, Error, Field, GemmInput, Layout, Matrix, MatrixMut, Result, Scalar};
+use crate::{
+    Blas, Element, Error, ErrorKind, Field, GemmInput, Layout, Matrix, MatrixMut, Result, Scalar,
+};
 
 impl Blas {
     /// `c = alpha * a * b + beta * c`, for the types that [`GemmInput`] lists.
     ///
     /// If `c` is a batch, each input is a batch as long, or one matrix that serves them all. With
     /// a `beta` of zero `c` is not read, so a NaN in it does no harm.
+    ///
+    /// A product that could meet a known defect of this cuBLAS is cut up, or goes to cuBLASLt. If
+    /// neither helps, the error names the defect.
     ///
     /// ```
     /// use cuda_blas::{AsMatrix, AsMatrixMut, Blas, Layout};
@@ -68,6 +74,14 @@ impl Blas {
         if I::CUDA_DATA_TYPE == DataType::CUDA_R_8I && operands.k() > 0 {
             check_integer_inputs([operands.a, operands.b])?;
         }
+        let (types, errata) = ([I::CUDA_DATA_TYPE, O::CUDA_DATA_TYPE], self.handle.errata);
+        let piece = operands.largest_piece(errata, types, 1);
+        // A plan can see which algorithm it gets, and has room for the sums of a k that is cut up.
+        let needs_plan = operands.kernel_defect(errata, types[1]).is_some()
+            || piece.is_some_and(|piece| piece.depth_defect.is_some());
+        if needs_plan && !self.handle.lt.is_null() {
+            return self.gemm_by_plan(queue, [alpha, beta], [a, b], c);
+        }
         let (is_on_device, precision) = (alpha.is_on_device(), self.handle.precision);
         if size_of::<O>() == 2 {
             self.handle.set_reductions(precision)?;
@@ -77,7 +91,7 @@ impl Blas {
             operands,
             scalars,
             scalars_on_device: is_on_device,
-            element_sizes: [size_of::<I>() as u8, size_of::<O>() as u8],
+            types,
             precision,
         };
         let (a, b, c) = (a.owner.read_access(), b.owner.read_access(), c.owner.write_access());
@@ -90,7 +104,7 @@ impl Blas {
             let output = operands.c.layout;
             if operands.k() == 0 {
                 self.scale_output(queue, product(), [c, alpha.access(), beta.access()], call)
-            } else if output.is_vector() || output.count > 1 || is_on_device {
+            } else if needs_plan || piece.is_some() || output.is_vector() || is_on_device {
                 self.handle.multiply(
                     queue,
                     product(),
@@ -138,7 +152,7 @@ impl Blas {
             let buffer = zeros.insert(allocate_zeros(
                 self.context(),
                 c.layout,
-                product.element_sizes[0].into(),
+                describe(product.types[0]).1,
             )?);
             (address, depth) = (Address(buffer.as_raw()), ZEROS_DEPTH);
             // The caller's alpha may be infinite, which would turn the zeros into NaN.
@@ -164,7 +178,8 @@ impl Blas {
 }
 
 impl Handle {
-    /// Queues `product` through `call`, in several pieces if a defect demands that.
+    /// Queues `product` through `call`, in several pieces if a defect demands that. If pieces do not
+    /// avoid the defect, it queues nothing and the error names that.
     ///
     /// # Safety
     ///
@@ -177,14 +192,23 @@ impl Handle {
         accesses: [Access<'_>; 5],
         call: impl Fn(&Product, &Api, cublasHandle_t) -> Result<()>,
     ) -> Result<()> {
-        let (operands, element_sizes) = (product.operands, product.element_sizes.map(usize::from));
-        let piece = operands.largest_piece(self.errata, element_sizes[0]);
-        // SAFETY: promised by the caller, and each piece lies within the whole.
+        let (operands, types) = (product.operands, product.types);
+        let piece = operands.largest_piece(self.errata, types, 1);
+        if let Some(defect) = product.obstacle(self.errata, piece) {
+            let advice = "This product has no way around it.";
+            return Err(self.errata.refuse(defect, ErrorKind::Unsupported, advice));
+        }
+        self.await_factors(queue, product.scalars_on_device)?;
+        let (sizes, one) = (types.map(|element| describe(element).1), one(types[1]));
+        let adding = [product.scalars[0], ptr::from_ref(&one).cast()];
+        // SAFETY: promised by the caller, and each piece lies within the whole. Pieces add to the
+        // output only if the scalars are on the host and have its type.
         let result = unsafe {
             self.run(queue, product.scalars_on_device, accesses, |api, handle| match piece {
                 None => call(&product, api, handle),
-                Some(piece) => operands.for_each_piece(piece, element_sizes, &mut |operands| {
-                    call(&Product { operands, ..product }, api, handle)
+                Some(piece) => operands.for_each_piece(piece, sizes, &mut |operands, adds| {
+                    let scalars = if adds { adding } else { product.scalars };
+                    call(&Product { operands, scalars, ..product }, api, handle)
                 }),
             })
         };
@@ -282,12 +306,21 @@ pub struct Product {
     /// `alpha` and `beta`.
     pub(crate) scalars: [*const c_void; 2],
     pub(crate) scalars_on_device: bool,
-    /// The bytes of an input element and of an output element.
-    pub(crate) element_sizes: [u8; 2],
+    /// Those of the inputs and of the output.
+    pub(crate) types: [DataType; 2],
     pub(crate) precision: Precision,
 }
 
 impl Product {
+    /// The defect that rules out cuBLAS's GEMM for it, even in pieces.
+    pub(crate) fn obstacle(&self, errata: Errata, piece: Option<Piece>) -> Option<Defect> {
+        // Each piece along k would round a 16-bit output, and needs a beta of 1 from the host.
+        let can_cut_depth =
+            describe(self.types[1]).1 >= size_of::<f32>() && !self.scalars_on_device;
+        let depth_defect = piece.and_then(|piece| piece.depth_defect).filter(|_| !can_cut_depth);
+        self.operands.kernel_defect(errata, self.types[1]).or(depth_defect)
+    }
+
     /// `alpha` and `beta` for sums in `f16`, if those are allowed and the scalars lose nothing.
     ///
     /// # Safety
@@ -345,7 +378,7 @@ impl Product {
     ) -> Result<()> {
         let Self { operands: Operands { a, b, c }, scalars: [alpha, beta], .. } = *self;
         let sizes @ [m, n, k, lda, ldb, ldc, count] = self.operands.sizes();
-        let (op_a, op_b) = (a.layout.operation(), b.layout.operation());
+        let (op_a, op_b) = (a.raw_operation(), b.raw_operation());
         let algorithm = cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT;
         macro_rules! single {
             ($name:ident) => {

@@ -8,8 +8,8 @@ use cuda_sys::cublas::{
     cublasOperation_t as Operation, cudaDataType_t as DataType,
 };
 
-use crate::element::is_complex;
-use crate::errata::Release;
+use crate::element::{compute_type, describe, is_complex};
+use crate::errata::{Defect, Release};
 use crate::error::call;
 use crate::gemm::{Operands, check_integer_inputs, check_product};
 use crate::routines::is_wide;
@@ -27,9 +27,9 @@ impl Blas {
     ///
     /// Products of one shape and layout are one `cublasGemmBatchedEx`. Others are one
     /// `cublasGemmGroupedBatchedEx`, if cuBLAS is 12.5 or later, the inputs and outputs have one
-    /// real type, and the factors are on the host. Otherwise each is a [`gemm`](Self::gemm), as is
-    /// one that is a batch, has a conjugated input, or is in 16 bits or TF32 and is not aligned to
-    /// 16 bytes.
+    /// real type, the factors are on the host, and this is no capture. Otherwise each is a
+    /// [`gemm`](Self::gemm), as is one that is a batch, has a conjugated input, could meet a defect
+    /// of cuBLAS, or is in 16 bits or TF32 and is not aligned to 16 bytes.
     ///
     /// ```
     /// use cuda_blas::{AsMatrix, AsMatrixMut, Blas};
@@ -68,7 +68,8 @@ impl Blas {
             if I::CUDA_DATA_TYPE == DataType::CUDA_R_8I && operands.k() > 0 {
                 check_integer_inputs([operands.a, operands.b])?;
             }
-            let can_join = self.can_join(&operands, size_of::<I>(), compute);
+            let can_join =
+                self.can_join(&operands, [I::CUDA_DATA_TYPE, O::CUDA_DATA_TYPE], compute);
             if can_join { &mut together } else { &mut apart }.push((a, b, c));
         }
         let one_by_one = |blas: &mut Self, members: &mut [Member<'_, '_, '_, I, O>]| {
@@ -84,21 +85,21 @@ impl Blas {
         one_by_one(self, &mut apart)
     }
 
-    /// Whether a product may be passed by its addresses, which cuBLAS cannot check. `size` is that
-    /// of an input element.
-    fn can_join(&self, operands: &Operands, size: usize, compute: Compute) -> bool {
+    /// Whether a product may be passed by its addresses, which cuBLAS cannot check. The types are
+    /// the inputs' and the output's.
+    fn can_join(&self, operands: &Operands, types: [DataType; 2], compute: Compute) -> bool {
         let Operands { a, b, c } = *operands;
-        let uses_tensor_cores = size == 2 || compute == Compute::CUBLAS_COMPUTE_32F_FAST_TF32;
-        let alignment =
-            [16, 4].into_iter().find(|bytes| (operands.k() * size).is_multiple_of(*bytes));
-        let alignment = alignment.filter(|_| uses_tensor_cores).unwrap_or(1);
+        let uses_tensor_cores =
+            describe(types[0]).1 == 2 || compute == Compute::CUBLAS_COMPUTE_32F_FAST_TF32;
+        // The manual asks for less if k is odd, but the grouped kernels load 16 bytes at a time.
+        let alignment = if uses_tensor_cores { 16 } else { 1 };
         self.handle.has_compute_types
             && operands.k() > 0
             && c.layout.count == 1
             && !(a.is_conjugated || b.is_conjugated)
             && !is_wide(operands.sizes())
-            && (a.address.0 | b.address.0 | c.address.0).is_multiple_of(alignment as u64)
-            && operands.largest_piece(self.handle.errata, size).is_none()
+            && (a.address.0 | b.address.0 | c.address.0).is_multiple_of(alignment)
+            && operands.is_sound(self.handle.errata, types, CALL_LIMIT)
     }
 
     /// Gives `false`, having changed no output, if cuBLAS has no one call for these.
@@ -112,12 +113,19 @@ impl Blas {
         let all: Vec<_> =
             members.iter().map(|(a, b, c)| Operands::arrange(a.grid, b.grid, c.grid)).collect();
         let groups = Groups::new(&all);
-        let has_grouped = self.handle.errata.release >= Release(12, 5, 0)
+        let (errata, types) = (self.handle.errata, [I::CUDA_DATA_TYPE, O::CUDA_DATA_TYPE]);
+        // The grouped call takes its shapes in arrays on the host, and NVIDIA does not say that a
+        // graph keeps a copy of those.
+        let has_grouped = errata.release >= Release(12, 5, 0)
+            && !queue.is_capture()
+            && !(errata.has(Defect::HopperGroups) || errata.has(Defect::BlackwellGroups))
             && self.handle.library.api().cublasGemmGroupedBatchedEx.is_present()
             && I::CUDA_DATA_TYPE == O::CUDA_DATA_TYPE
             && !is_complex::<I>()
             && !alpha.is_on_device();
-        if groups.len() > 1 && !has_grouped {
+        // The fewer the products, the more ways cuBLAS may split their k.
+        let are_sound = all.iter().all(|product| product.is_sound(errata, types, all.len()));
+        if !are_sound || (groups.len() > 1 && !has_grouped) {
             return Ok(false);
         }
         self.handle.check_queue(queue)?;
@@ -142,12 +150,12 @@ impl Blas {
         let arrays =
             [0, 1, 2].map(|index| Address(addresses.as_raw() + (index * all.len() * 8) as u64));
 
+        self.handle.await_factors(queue, alpha.is_on_device())?;
         let mut accesses =
             vec![Access::none(), addresses.read_access(), alpha.access(), beta.access()];
         for (a, b, c) in members {
             accesses.extend([a.read_access(), b.read_access(), c.write_access()]);
         }
-        let types = [I::CUDA_DATA_TYPE, O::CUDA_DATA_TYPE];
         // SAFETY: the arrays list these products, whose shapes agree and whose matrices are
         // declared. The outputs are mutable borrows, so no two overlap.
         let result = self.handle.context().clone().with_current(|| unsafe {
@@ -159,15 +167,6 @@ impl Blas {
             Err(error) if error.is_refusal() => Ok(false),
             result => result.map(|()| true),
         }
-    }
-}
-
-fn compute_type(input: DataType, allows_tf32: bool) -> Compute {
-    match input {
-        DataType::CUDA_R_64F | DataType::CUDA_C_64F => Compute::CUBLAS_COMPUTE_64F,
-        DataType::CUDA_R_8I => Compute::CUBLAS_COMPUTE_32I,
-        DataType::CUDA_R_32F if allows_tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
-        _ => Compute::CUBLAS_COMPUTE_32F,
     }
 }
 

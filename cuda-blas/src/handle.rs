@@ -4,13 +4,13 @@ use std::ptr;
 use std::sync::Arc;
 
 use cuda_driver::{Access, Buffer, Context, Enqueue, Tracked};
-use cuda_sys::Cublas;
 use cuda_sys::cublas::{Api, cublasHandle_t, cublasPointerMode_t};
 use cuda_sys::cublaslt::cublasLtHandle_t;
-use cuda_sys::driver::CUstream;
+use cuda_sys::driver::{CUresult, CUstream, CUstreamCaptureStatus};
+use cuda_sys::{Cublas, Driver};
 
 use crate::Result;
-use crate::errata::{Errata, Release};
+use crate::errata::{Defect, Errata, Release};
 use crate::error::{call, unsupported};
 use crate::lt::Epilogue;
 use crate::precision::{Precision, math_mode};
@@ -38,6 +38,9 @@ pub(crate) struct Handle {
     pub(crate) precision: Precision,
     pub(crate) errata: Errata,
     pub(crate) epilogues: Vec<Epilogue>,
+    /// Where a product waits, unrounded, for a second kernel: on streams, and in graphs. If the two
+    /// shared a buffer, a replay on another thread could come between those kernels.
+    pub(crate) staging: [Option<Buffer<u8>>; 2],
 }
 
 /// Destroys the libraries' handles. It is made and dropped with the context current.
@@ -104,6 +107,9 @@ fn allocate_workspace(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
 impl Handle {
     pub(crate) fn new(context: &Context, library: &'static Cublas, bytes: usize) -> Result<Self> {
         let errata = Errata::new(Release::of(library)?, context.device().compute_capability());
+        if errata.has(Defect::ReusedStream) {
+            context.keep_streams();
+        }
         let has_compute_types = library.version().major() >= 11;
         let takes_workspace = library.api().cublasSetWorkspace_v2.is_present();
         let buffer = takes_workspace.then(|| allocate_workspace(context, bytes)).transpose()?;
@@ -121,6 +127,7 @@ impl Handle {
             precision: Precision::default(),
             errata,
             epilogues: Vec::new(),
+            staging: [None, None],
         })
     }
 
@@ -154,6 +161,44 @@ impl Handle {
             ));
         }
         Ok(())
+    }
+
+    /// Goes before a GEMM, to avoid [`Defect::EarlyFactors`]. A kernel can start early only if
+    /// another comes straight before it, so this puts a fill of one byte in between.
+    #[inline]
+    pub(crate) fn await_factors(
+        &mut self,
+        queue: &impl Enqueue,
+        are_on_device: bool,
+    ) -> Result<()> {
+        if !(are_on_device && self.errata.has(Defect::EarlyFactors)) {
+            return Ok(());
+        }
+        let (fill, workspace) = (Driver::get()?.api().cuMemsetD8Async.get()?, self.workspace.0);
+        let accesses = [self.resources.write_access()];
+        // SAFETY: the workspace is declared, and holds nothing between calls.
+        let code = unsafe { queue.submit(&accesses, |stream| fill(workspace.0, 0, 1, stream)) }?;
+        Ok(queue.context().check("cuMemsetD8Async", code)?)
+    }
+
+    /// Refuses to search for an algorithm where that would meet [`Defect::SearchBreaksCapture`].
+    pub(crate) fn check_may_search(&self) -> Result<()> {
+        if !self.errata.has(Defect::SearchBreaksCapture) {
+            return Ok(());
+        }
+        // While a blocking stream is being captured, asking about the legacy stream is an error,
+        // and one that leaves the capture as it is.
+        const LEGACY_STREAM: CUstream = ptr::without_provenance_mut(1);
+        let (ask, context) = (Driver::get()?.api().cuStreamIsCapturing.get()?, self.context());
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the context is current, and the output is valid.
+        let code = context.with_current(|| unsafe { ask(LEGACY_STREAM, &mut status) })?;
+        self.errata.forbid(
+            Defect::SearchBreaksCapture,
+            code == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            "Run this product once before the other library's capture begins.",
+        )?;
+        Ok(context.check("cuStreamIsCapturing", code)?)
     }
 
     /// Makes `call` in order with other work, with the handle set up for `queue`.

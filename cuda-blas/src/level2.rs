@@ -3,6 +3,7 @@
 use cuda_driver::Enqueue;
 
 use crate::element::is_complex;
+use crate::errata::Defect;
 use crate::error::invalid;
 use crate::gemm::Operands;
 use crate::level1::common_len;
@@ -40,10 +41,10 @@ impl Blas {
         check_shape("gemv", stored, y.len, x.len)?;
         let as_gemm = Operands::arrange(x.as_row(), a.grid.t(), y.as_row());
         // With no columns BLAS's gemv leaves y as it is, while its gemm scales it. The gemm also
-        // cuts up a product that would meet a defect, and can conjugate a column-major matrix.
+        // finds a way around any defect, and can conjugate a column-major matrix.
         if !stored.is_empty()
             && a.grid.has_operation()
-            && as_gemm.largest_piece(self.handle.errata, size_of::<T>()).is_none()
+            && as_gemm.is_sound(self.handle.errata, [T::CUDA_DATA_TYPE; 2], 1)
         {
             let (alpha, beta) = (alpha.cublas_factor()?, beta.cublas_factor()?);
             let (matrix, input) = (a.owner.read_access(), input.owner.read_access());
@@ -186,6 +187,12 @@ impl Blas {
             return Ok(());
         }
         let (conjugates, mut copy) = (is_hermitian && is_complex::<T>(), None);
+        let is_large = match size_of::<T>() {
+            4 => n >= 131_072,
+            8 => n >= 92_673,
+            _ => n >= 65_536,
+        };
+        self.handle.errata.forbid(Defect::LargeSymv, is_large && !conjugates, "Use symm.")?;
         if conjugates && !a.grid.is_plain_or_adjoint() && !x.is_reversed && !y.is_reversed {
             // cuBLAS sees the transpose of `a`, which hemm can put on the right of a row.
             let (x, y) = (input.as_row().t(), output.into_row().t());

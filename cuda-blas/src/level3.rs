@@ -3,8 +3,9 @@
 use cuda_driver::Enqueue;
 
 use crate::element::is_complex;
+use crate::errata::Defect;
 use crate::error::invalid;
-use crate::routines::{dispatch, int};
+use crate::routines::{dispatch, int, is_wide};
 use crate::scalar::Factor;
 use crate::view::Grid;
 use crate::{
@@ -63,10 +64,15 @@ impl Blas {
                 "{name} takes one n x k matrix and one n x n, not {input} and {output}"
             ));
         }
-        if n == 0 {
+        // Reference BLAS then leaves `c` as it is, where herk would make its diagonal real.
+        let changes_nothing = beta.is(1.0) && (k == 0 || alpha.is(0.0));
+        if n == 0 || changes_nothing {
             return Ok(());
         }
         let (conjugates, mut copy) = (is_hermitian && is_complex::<T>(), None);
+        let is_vast = is_wide([input, output].map(|layout| layout.extent().unwrap_or(0)));
+        let may_fail = is_vast && !conjugates && size_of::<T::Real>() == size_of::<f64>();
+        self.handle.errata.forbid(Defect::LargeSyrk, may_fail, "Use gemm.")?;
         // To cuBLAS a row-major `c` is its conjugate, which the conjugate of `a` gives.
         let suits = |a: Grid| match conjugates {
             true => a.is_plain_or_adjoint() != output.is_row_major(),
@@ -79,6 +85,7 @@ impl Blas {
         let input = a.layout();
         let operation =
             Grid { is_conjugated: conjugates && input.is_row_major(), ..a.grid }.operation::<T>();
+        self.handle.await_factors(queue, alpha.is_on_device())?;
         let accesses = [a.read_access(), c.owner.write_access(), alpha.access(), beta.access()];
         // SAFETY: the shapes agree, each operand lies within its buffer, and the factors are of the
         // type that the routine takes.
@@ -150,11 +157,19 @@ impl Blas {
                  {m}x{n}, not {square}, {input} and {output}"
             ));
         }
-        let (alpha, beta) = (alpha.cublas_factor()?, beta.cublas_factor()?);
+        let factors = (alpha.cublas_factor()?, beta.cublas_factor()?);
         if output.is_empty() {
             return Ok(());
         }
         let (conjugates, mut a_copy, mut b_copy) = (is_hermitian && is_complex::<T>(), None, None);
+        if self.handle.errata.has(Defect::SymmRace) {
+            let a = self.mirrored(queue, a, (conjugates, triangle), &mut a_copy)?;
+            return match side {
+                Side::Left => self.gemm(queue, alpha, a, b, beta, c),
+                Side::Right => self.gemm(queue, alpha, b, a, beta, c),
+            };
+        }
+        let (alpha, beta) = factors;
         let a = self.stored_as(queue, a, &mut a_copy, |a| match conjugates {
             true => a.facing(output).is_plain_or_adjoint(),
             false => !a.is_conjugated,
@@ -162,6 +177,7 @@ impl Blas {
         let b = self.stored_as(queue, b, &mut b_copy, |b| {
             !b.is_conjugated && b.layout.order == output.order
         })?;
+        self.handle.await_factors(queue, alpha.is_on_device())?;
         let (square, input) = (a.layout(), b.layout());
         let accesses = [
             a.read_access(),
@@ -214,6 +230,7 @@ impl Blas {
         }
         let mut copy = None;
         let a = self.stored_as(queue, a, &mut copy, |a| a.facing(output).has_operation())?;
+        self.handle.await_factors(queue, alpha.is_on_device())?;
         let square = a.layout();
         let accesses = [a.owner.read_access(), b.owner.write_access(), alpha.access()];
         // SAFETY: the shapes agree, and each operand lies within its buffer.

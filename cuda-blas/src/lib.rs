@@ -35,6 +35,7 @@ mod level1_half;
 mod level2;
 mod level3;
 mod lt;
+mod mirror;
 mod options;
 mod precision;
 mod reduce;

@@ -3,6 +3,7 @@
 use std::ptr;
 
 use cuda_driver::{Access, Buffer, View};
+use cuda_sys::cublas::cudaDataType_t as DataType;
 
 use crate::error::invalid;
 use crate::view::Address;
@@ -81,6 +82,23 @@ impl<'a, T: Element> Factor<'a, T> {
         match self {
             Self::Host(value) => Some(value.0),
             Self::Device(..) => None,
+        }
+    }
+
+    pub(crate) fn view(&self) -> Option<View<'a, T>> {
+        match self {
+            Self::Host(_) => None,
+            Self::Device(view, _) => Some(*view),
+        }
+    }
+
+    /// Whether it is on the host, is real, and has this value.
+    pub(crate) fn is(&self, value: f32) -> bool {
+        let Some(factor) = self.on_host() else { return false };
+        match T::CUDA_DATA_TYPE {
+            DataType::CUDA_R_32F => bytemuck::try_cast(factor) == Ok(value),
+            DataType::CUDA_R_64F => bytemuck::try_cast(factor) == Ok(f64::from(value)),
+            _ => false,
         }
     }
 

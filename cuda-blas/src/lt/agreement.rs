@@ -5,7 +5,8 @@ use cuda_driver::{Stream, View};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 use half::{bf16, f16};
 
-use super::problem::{Types, describe, is_fp8};
+use super::problem::{Types, is_fp8};
+use crate::element::describe;
 use crate::{F8E4M3, F8E5M2, Result};
 
 /// Of a larger output, this many runs of this many elements are compared.

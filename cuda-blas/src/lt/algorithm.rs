@@ -10,7 +10,7 @@ use super::problem::Problem;
 use crate::Result;
 use crate::errata::{Defect, Errata};
 use crate::error::call;
-use crate::routines::is_wide;
+use crate::split::{has_vast_line, is_vast_input};
 
 /// The most that a search asks for.
 pub(super) const MAX_CANDIDATES: usize = 32;
@@ -21,6 +21,9 @@ pub(super) struct Algorithm {
     pub(super) workspace_size: usize,
 }
 
+/// An algorithm, and the defect that it would meet.
+pub(super) type Candidate = (Algorithm, Option<Defect>);
+
 impl Algorithm {
     /// The defect that it would meet on `problem`.
     #[inline]
@@ -30,21 +33,27 @@ impl Algorithm {
         errata: Errata,
         problem: &Problem,
     ) -> Result<Option<Defect>> {
-        let defects = [Defect::UnevenSplit, Defect::VastLine, Defect::TensorMemory];
-        if !defects.into_iter().any(|defect| errata.has(defect))
-            || self.get(api, Attribute::CUBLASLT_ALGO_CONFIG_ID)? != 66
-        {
+        let defects =
+            [Defect::UnevenSplit, Defect::VastLine, Defect::TensorMemory, Defect::VastInput];
+        if !defects.into_iter().any(|defect| errata.has(defect)) {
             return Ok(None);
+        }
+        let is_vast = |input| is_vast_input(input, problem.types.a);
+        match self.get(api, Attribute::CUBLASLT_ALGO_CONFIG_ID)? {
+            66 => {}
+            68 => {
+                return Ok(
+                    errata.first([(Defect::VastInput, is_vast(problem.a) || is_vast(problem.b))])
+                );
+            }
+            _ => return Ok(None),
         }
         let splits = self.get(api, Attribute::CUBLASLT_ALGO_CONFIG_SPLITK_NUM)?.max(1) as usize;
         let stage = stage_size(self.get(api, Attribute::CUBLASLT_ALGO_CONFIG_STAGES_ID)?);
         let (k, matrices) = (problem.a.columns(), problem.matrices());
         Ok(errata.first([
             (Defect::UnevenSplit, !k.is_multiple_of(splits) && (k / splits).is_multiple_of(stage)),
-            (
-                Defect::VastLine,
-                matrices.iter().any(|(layout, size)| is_wide([layout.leading * size])),
-            ),
+            (Defect::VastLine, matrices.iter().any(|&(layout, size)| has_vast_line(layout, size))),
             (Defect::TensorMemory, true),
         ]))
     }
@@ -65,13 +74,10 @@ impl Algorithm {
     }
 }
 
-/// The candidates that meet no defect. If there are none, those that go wrong only beside certain
-/// other kernels will do: cuBLAS's own GEMM could choose them too, and FP8 has no other route.
+/// The candidates that meet no defect.
 #[inline]
-pub(super) fn usable(candidates: &[(Algorithm, Option<Defect>)]) -> Vec<Algorithm> {
-    let has_sound = candidates.iter().any(|(_, defect)| defect.is_none());
-    let wanted = if has_sound { None } else { Some(Defect::TensorMemory) };
-    candidates.iter().filter(|(_, defect)| *defect == wanted).map(|candidate| candidate.0).collect()
+pub(super) fn usable(candidates: &[Candidate]) -> Vec<Algorithm> {
+    candidates.iter().filter(|(_, defect)| defect.is_none()).map(|candidate| candidate.0).collect()
 }
 
 /// The first number in the name of a `cublasLtMatmulStages_t`. An unknown one gives 1, which makes

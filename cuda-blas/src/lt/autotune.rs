@@ -11,7 +11,7 @@ use super::kernel::Kernel;
 use super::problem::{Bias, Pointers, Preactivation};
 use super::rules::check_fp8_run;
 use super::tuned::{Entry, Timed};
-use super::types::Bits;
+use crate::element::Bits;
 use crate::error::unsupported;
 use crate::handle::Handle;
 use crate::view::Address;
@@ -44,7 +44,7 @@ impl Tuning {
 impl Blas {
     /// Times up to 32 of cuBLASLt's candidates on `matmul`, and keeps the fastest in `plan`.
     ///
-    /// It blocks, so it cannot be captured. A candidate whose result disagrees with the others' is
+    /// It blocks, so it cannot be captured. A candidate that fails or disagrees with the others is
     /// dropped, so give it inputs like the real ones. The rest are timed through a graph, on copies
     /// of the inputs that take turns, so that neither launching nor a warm cache decides. Results
     /// go to scratch memory, so no operand changes. On failure the plan keeps its algorithm.
@@ -72,6 +72,9 @@ impl Blas {
             // cuBLASLt takes only 0 and 1, so those are the runs that the choice is for.
             scalars = scalars.map(|bits| bits.min(1));
         }
+        if plan.is_staged() {
+            (pointers, scalars) = pointers.staged(plan.problem.types, Address::NULL);
+        }
         let times = self.handle.tune(stream, plan, (pointers, scalars), matmul.reads())?;
         Ok(Tuning { times })
     }
@@ -91,6 +94,7 @@ impl Handle {
         let Plan { kernel: Some(kernel), alignments, zeros, precision, .. } = plan else {
             return Ok(Vec::new());
         };
+        self.check_may_search()?;
         let search = || kernel.search(self, pointers, *alignments, MAX_CANDIDATES);
         let candidates = usable(&self.context().with_current(search)??);
         let timed = match entry.as_ref().and_then(|entry| entry.read(&candidates)) {
@@ -165,15 +169,25 @@ impl<'a> Trial<'a> {
     /// The time of each candidate that runs and agrees with the rest.
     #[inline]
     fn race(&mut self, stream: &Stream, candidates: &[Algorithm], tolerance: f64) -> Result<Timed> {
-        let (mut ran, mut results) = (Vec::new(), Vec::new());
+        let (mut ran, mut results, mut failure) = (Vec::new(), Vec::new(), None);
         for candidate in candidates {
             stream.fill(&mut self.outputs[0], 0)?;
             match self.run(stream, candidate, 0) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => continue,
+                // cuBLASLt offers some algorithms that then fail. If one has taken the context down
+                // with it, the wait reports that.
+                Err(error) if error.status().is_some() => {
+                    stream.synchronize()?;
+                    log::debug!("an algorithm for {} is dropped: {error}", self.kernel.problem);
+                    failure = Some(error);
+                    continue;
+                }
                 result => result?,
             }
             results.push(sample(stream, self.outputs[0].view(), self.kernel.problem.types.d)?);
             ran.push(*candidate);
+        }
+        if let Some(error) = failure.filter(|_| ran.is_empty()) {
+            return Err(error);
         }
         let mut timed = Timed::new();
         for (candidate, agrees) in ran.into_iter().zip(majority(&results, tolerance)) {
@@ -218,6 +232,7 @@ impl<'a> Trial<'a> {
         if let Some([a, b]) = copy {
             (pointers.a, pointers.b) = (Address(a.as_raw()), Address(b.as_raw()));
         }
+        self.handle.await_factors(queue, self.kernel.problem.has_device_factors)?;
         let call = self.kernel.prepare(self.handle, algorithm, &self.scalars, &pointers)?;
         let mut accesses = vec![self.handle.resources.write_access()];
         accesses.extend(self.inputs.iter().map(View::read_access));

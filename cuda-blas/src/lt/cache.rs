@@ -49,7 +49,12 @@ pub(crate) struct Plans {
 
 impl Plans {
     #[inline]
-    fn find(&mut self, handle: &Handle, problem: Problem, pointers: Pointers) -> Result<&mut Plan> {
+    pub(super) fn find(
+        &mut self,
+        handle: &Handle,
+        problem: Problem,
+        pointers: Pointers,
+    ) -> Result<&mut Plan> {
         let key = (problem, pointers.alignments(), handle.precision);
         let has_zeros = problem.a.columns() == 0;
         let kept = &mut self.kept[usize::from(has_zeros)];

@@ -3,21 +3,48 @@
 
 use std::f64::consts::{FRAC_2_PI, LOG2_E};
 
-use cuda_driver::{Context, Enqueue, In, InOut, Kernel, LaunchConfig, Module};
+use cuda_driver::{Buffer, Context, Enqueue, In, InOut, Kernel, LaunchConfig, Module};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 
 use super::parts::Parts;
-use super::problem::{Bias, Preactivation, Problem, Summed, describe};
-use crate::{Activation, Result};
+use super::problem::{Addend, Bias, Preactivation, Problem, Summed};
+use crate::element::{describe, one};
+use crate::view::Address;
+use crate::{Activation, Layout, Result};
 
 /// The kernels find their matrices through the array. The other parameters declare the buffers.
-type Elements = (InOut<u8>, In<u8>, In<u8>, In<u8>, InOut<u8>, In<u8>, [u64; 15]);
+type Elements =
+    (InOut<u8>, In<u8>, In<u8>, In<u8>, InOut<u8>, In<u8>, InOut<u8>, In<u8>, [u64; 20]);
 type Sums = (InOut<u8>, In<u8>, [u64; 5]);
+
+/// A product in scratch memory. See [`Problem::staged`].
+pub(super) struct Staged {
+    pub(super) buffer: Buffer<u8>,
+    pub(super) layout: Layout,
+    pub(super) element: DataType,
+}
+
+impl Staged {
+    pub(super) fn address(&self) -> Address {
+        Address(self.buffer.as_raw())
+    }
+}
+
+/// What the kernel adds to the product.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Addition {
+    /// Nothing, since the library has added any `c`.
+    None,
+    /// The problem's `beta * c`.
+    Given,
+    /// What `d` holds, which is the result for the earlier terms.
+    Output,
+}
 
 #[derive(Clone)]
 pub(crate) struct Epilogue {
-    /// The types of the output, and of the bias or of the matrix that is summed.
-    types: [DataType; 2],
+    /// The types of the output, of the bias or the matrix that is summed, and of the product.
+    types: [DataType; 3],
     elements: Kernel<Elements>,
     sums: Kernel<Sums>,
 }
@@ -35,7 +62,7 @@ impl Epilogue {
     pub(super) fn find(
         loaded: &mut Vec<Self>,
         context: &Context,
-        types: [DataType; 2],
+        types: [DataType; 3],
     ) -> Result<Self> {
         if let Some(found) = loaded.iter().find(|epilogue| epilogue.types == types) {
             return Ok(found.clone());
@@ -49,7 +76,8 @@ impl Epilogue {
         Ok(epilogue)
     }
 
-    /// Queues `d = activation(d + beta * c + bias)` or its training forms, with `c` only if asked.
+    /// Queues `d = activation(product + beta * c + bias)` or its training forms. The product is
+    /// what `d` holds, or `alpha` times what is `staged`.
     ///
     /// # Safety
     ///
@@ -58,11 +86,31 @@ impl Epilogue {
         &self,
         queue: &impl Enqueue,
         problem: &Problem,
-        adds_c: bool,
+        addition: Addition,
+        staged: Option<&mut Staged>,
         parts: &mut Parts<'_>,
     ) -> Result<()> {
-        let (pointers, output) = (parts.pointers, problem.d);
-        let (addend, z) = (problem.c(), problem.preactivation.layout().unwrap_or(output));
+        let (pointers, output, one) = (parts.pointers, problem.d, one(problem.types.scalar));
+        let z = problem.preactivation.layout().unwrap_or(output);
+        let on_device = |index: usize| parts.factors.map(|factors| factors[index]);
+        let (product, product_address, alpha, alpha_buffer) = match &staged {
+            None => (output, pointers.d, one, None),
+            // With a k of 0, an infinite alpha would turn the zeros into NaN.
+            Some(it) if problem.a.columns() == 0 => (it.layout, it.address(), 0, None),
+            Some(it) => (it.layout, it.address(), parts.scalars[0], on_device(0)),
+        };
+        let (beta, beta_buffer) = match addition {
+            Addition::None => (0, None),
+            Addition::Given => (parts.scalars[1], on_device(1)),
+            Addition::Output => (one, None),
+        };
+        let (addend, addend_address) = match (addition, problem.addend) {
+            (Addition::Given, Addend::Separate(c)) => (c, pointers.c),
+            _ => (output, pointers.d),
+        };
+        // The sums of a bias gradient are taken before `d` is rounded.
+        let updates_product =
+            staged.is_some() && matches!(problem.bias, Bias::Gradient(Summed::D, _));
         let count = output.count * output.outer * output.inner;
         let activation = match problem.activation {
             None => 0,
@@ -78,17 +126,20 @@ impl Epilogue {
         let job = [
             count, output.inner, output.outer,
             output.leading, output.stride, pointers.d.0 as usize,
-            addend.leading, addend.stride, pointers.c.0 as usize,
+            addend.leading, addend.stride, addend_address.0 as usize,
             z.leading, z.stride, pointers.preactivation.0 as usize,
-            if adds_c { parts.scalars[1] as usize } else { 0 }, activation, z_use,
+            beta as usize, activation, z_use,
+            product.leading, product.stride, product_address.0 as usize,
+            alpha as usize, updates_product.into(),
         ];
-        let beta = parts.factors.filter(|_| adds_c).map(|[_, beta]| beta);
         let bias =
             parts.bias.input.filter(|_| matches!(problem.bias, Bias::Row(_) | Bias::Column(_)));
         let (saved, given) =
             (parts.preactivation.output.as_mut().map(|z| z.view_mut()), parts.preactivation.input);
-        let args =
-            (parts.d.view_mut(), parts.c.input, bias, beta, saved, given, job.map(|x| x as u64));
+        let (d, c, staged) =
+            (parts.d.view_mut(), parts.c.input, staged.map(|it| it.buffer.view_mut()));
+        let job = job.map(|x| x as u64);
+        let args = (d, c, bias, beta_buffer, saved, given, staged, alpha_buffer, job);
         // SAFETY: each thread touches only elements of the operands, and no two the same output.
         Ok(unsafe { queue.launch(&self.elements, grid(count), args) }?)
     }
@@ -103,24 +154,28 @@ impl Epilogue {
         queue: &impl Enqueue,
         problem: &Problem,
         which: Summed,
-        parts: Parts<'_>,
+        staged: Option<&Staged>,
+        parts: &mut Parts<'_>,
     ) -> Result<()> {
-        let (address, owner) = match which {
-            Summed::A => (parts.pointers.a, parts.inputs[0]),
-            Summed::B => (parts.pointers.b, parts.inputs[1]),
-            Summed::D => (parts.pointers.d, parts.d.view()),
+        let (address, owner) = match (which, staged) {
+            (Summed::A, _) => (parts.pointers.a, parts.inputs[0]),
+            (Summed::B, _) => (parts.pointers.b, parts.inputs[1]),
+            (Summed::D, None) => (parts.pointers.d, parts.d.view()),
+            (Summed::D, Some(staged)) => (staged.address(), staged.buffer.view()),
         };
-        let matrix = problem.summed(which);
+        let d = staged.map_or(problem.d, |staged| staged.layout);
+        let matrix = Problem { d, ..*problem }.summed(which);
         let [_, down, across] = matrix.strides();
         let job = [matrix.rows(), matrix.columns(), down, across, address.0 as usize];
-        let args = (parts.bias.output, owner, job.map(|x| x as u64));
+        let args =
+            (parts.bias.output.as_mut().map(|sums| sums.view_mut()), owner, job.map(|x| x as u64));
         // SAFETY: each thread reads a row of the matrix, and writes that row's element.
         Ok(unsafe { queue.launch(&self.sums, grid(matrix.rows()), args) }?)
     }
 }
 
 #[inline]
-fn source([output, bias]: [DataType; 2]) -> String {
+fn source([output, bias, product]: [DataType; 3]) -> String {
     let (sum, zero, multiply_add, gelu) = match output {
         DataType::CUDA_R_32I => ("s32", "0", "mad.lo.s32", String::new()),
         DataType::CUDA_R_64F => ("f64", "0d0000000000000000", "fma.rn.f64", gelu(true)),
@@ -130,6 +185,9 @@ fn source([output, bias]: [DataType; 2]) -> String {
         DataType::CUDA_R_16F => "ld.b16 %narrow, [%from]; cvt.f32.f16 %y, %narrow;",
         DataType::CUDA_R_16BF => {
             "ld.u16 %word, [%from]; shl.b32 %word, %word, 16; mov.b32 %y, %word;"
+        }
+        DataType::CUDA_R_32F if output == DataType::CUDA_R_32I => {
+            "ld.f32 %single, [%from]; cvt.rni.s32.f32 %y, %single;"
         }
         _ => "ld.$SUM %y, [%from];",
     };
@@ -143,10 +201,14 @@ fn source([output, bias]: [DataType; 2]) -> String {
         }
         _ => "st.$SUM [%to], %x;",
     };
-    let [size, bias_size] = [output, bias].map(|element| describe(element).1.to_string());
+    let [size, bias_size, product_size] =
+        [output, bias, product].map(|element| describe(element).1.to_string());
     let words = [
         ("$LOAD", load(output)),
         ("$BIAS_LOAD", load(bias)),
+        ("$PRODUCT_LOAD", load(product)),
+        ("$PRODUCT_SIZE", &product_size),
+        ("$TIMES", if output == DataType::CUDA_R_32I { "mul.lo.s32" } else { "mul.rn.$SUM" }),
         ("$STORE", store),
         ("$GELU", &gelu),
         ("$MULTIPLY_ADD", multiply_add),
@@ -208,17 +270,16 @@ mod tests {
     #[ignore = "needs `cargo xtask toolkits`"]
     fn ptxas_assembles_every_form() {
         let cache = std::env::var("CUDA_SAFE_TOOLKITS").unwrap();
-        let (single, brain) = (DataType::CUDA_R_32F, DataType::CUDA_R_16BF);
-        let same =
-            [single, brain, DataType::CUDA_R_16F, DataType::CUDA_R_64F, DataType::CUDA_R_32I];
-        for types in same
-            .map(|element| [element; 2])
-            .into_iter()
-            .chain([[single, brain], [single, DataType::CUDA_R_16F]])
-        {
+        let (single, integer) = (DataType::CUDA_R_32F, DataType::CUDA_R_32I);
+        let halves = [DataType::CUDA_R_16BF, DataType::CUDA_R_16F];
+        let same = [single, halves[0], halves[1], DataType::CUDA_R_64F, integer].map(|it| [it; 3]);
+        let mixed = halves
+            .map(|half| [[single, half, single], [half, half, single], [half, single, single]]);
+        let all = same.into_iter().chain(mixed.concat()).chain([[integer, integer, single]]);
+        for text in all.map(source).chain([include_str!("../mirror.ptx").into()]) {
             let output = Command::new(format!("{cache}/12.9/nvidia/cuda_nvcc/bin/ptxas"))
                 .args(["-arch=sm_90", "-Werror", "-o", "/dev/null", "--input-as-string"])
-                .arg(source(types))
+                .arg(text)
                 .output()
                 .unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -2,29 +2,27 @@
 
 use std::ffi::c_void;
 
-use cuda_sys::cublas::cublasStatus_t;
+use cuda_sys::cublas::{cublasStatus_t, cudaDataType_t as DataType};
 use cuda_sys::cublaslt::{
-    Api, cublasLtEpilogue_t as Epilogue, cublasLtHandle_t,
+    Api, cublasLtEpilogue_t as Epilogue, cublasLtHandle_t, cublasLtMatmulAlgo_t,
     cublasLtMatmulDescAttributes_t as Attribute, cublasLtMatmulHeuristicResult_t,
-    cublasLtMatmulPreferenceAttributes_t as PreferenceAttribute, cublasLtPointerMode_t,
-    cublasLtPointerModeMask_t, cublasLtReductionScheme_t,
+    cublasLtMatmulPreferenceAttributes_t as PreferenceAttribute, cublasLtMatmulSearch_t,
+    cublasLtPointerMode_t, cublasLtPointerModeMask_t, cublasLtReductionScheme_t,
 };
 use cuda_sys::driver::CUstream;
 
-use super::algorithm::Algorithm;
+use super::algorithm::{Algorithm, Candidate, MAX_CANDIDATES, usable};
 use super::descriptor::{Operation, Preference, Storage};
-use super::problem::{
-    Addend, Alignments, Bias, Pointers, Preactivation, Problem, Summed, describe,
-};
+use super::problem::{Addend, Alignments, Bias, Pointers, Preactivation, Problem, Summed};
 use super::scales::Scaling;
-use super::types::Bits;
+use crate::element::{Bits, describe};
 use crate::errata::Defect;
 use crate::error::{call, unsupported};
 use crate::handle::Handle;
 use crate::precision::Precision;
 use crate::routines::int;
-use crate::view::Address;
-use crate::{Activation, Result};
+use crate::view::{Address, Grid};
+use crate::{Activation, ErrorKind, Result};
 
 /// The operands whose addresses cuBLASLt takes from the descriptor, and not as arguments.
 const ADDRESSES: [Attribute; 6] = [
@@ -52,7 +50,8 @@ pub(super) struct Kernel {
     operation: Operation,
     /// The layouts of cuBLASLt's A, B, C and D.
     storage: [Storage; 4],
-    element_sizes: [usize; 4],
+    /// Their element types.
+    types: [DataType; 4],
     precision: Precision,
     /// Whether cuBLASLt's A is our `b`, and its B our `a`. Its output is column-major, so for a
     /// row-major `d` it computes `dᵀ = bᵀ * aᵀ`, which has the same bytes.
@@ -77,8 +76,15 @@ impl Kernel {
             false => ((types.a, problem.a), (types.b, problem.b)),
         };
         let mut operation = Operation::new(api, types.compute(precision.tf32), types.scalar)?;
-        operation.set(Attribute::CUBLASLT_MATMUL_DESC_TRANSA, a.1.operation().0)?;
-        operation.set(Attribute::CUBLASLT_MATMUL_DESC_TRANSB, b.1.operation().0)?;
+        let inputs = [
+            (Attribute::CUBLASLT_MATMUL_DESC_TRANSA, a.1, exchanges_inputs),
+            (Attribute::CUBLASLT_MATMUL_DESC_TRANSB, b.1, !exchanges_inputs),
+        ];
+        for (attribute, layout, is_our_b) in inputs {
+            let is_conjugated = problem.conjugates[usize::from(is_our_b)];
+            let input = Grid { address: Address::NULL, layout, is_conjugated };
+            operation.set(attribute, input.raw_operation().0)?;
+        }
         operation.set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue.0)?;
         if let Some(z) = problem.preactivation.layout() {
             operation
@@ -114,7 +120,7 @@ impl Kernel {
             api,
             operation,
             storage: [a?, b?, c?, d?],
-            element_sizes: matrices.map(|(element, _)| describe(element).1),
+            types: matrices.map(|(element, _)| element),
             precision,
             exchanges_inputs,
             is_in_place: !matches!(problem.addend, Addend::Separate(_)) && types.c == types.d,
@@ -123,8 +129,8 @@ impl Kernel {
     }
 
     /// Up to `limit` algorithms, likeliest first, that fit the workspace and any operands with
-    /// these alignments. Each comes with the defect that it would meet, if any.
-    /// The context is current.
+    /// these alignments. If several are asked for and all are defective, sound ones of other ids
+    /// follow. The context is current.
     #[inline]
     pub(super) fn search(
         &mut self,
@@ -132,7 +138,7 @@ impl Kernel {
         mut pointers: Pointers,
         [a, b, c, d, bias, z]: Alignments,
         limit: usize,
-    ) -> Result<Vec<(Algorithm, Option<Defect>)>> {
+    ) -> Result<Vec<Candidate>> {
         let (api, errata, room) = (self.api, handle.errata, handle.workspace.1);
         let mut preference = Preference::new(api)?;
         preference
@@ -144,13 +150,14 @@ impl Kernel {
             PreferenceAttribute::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
         ];
         let (a, b) = if self.exchanges_inputs { (b, a) } else { (a, b) };
+        let sizes = self.types.map(|element| describe(element).1);
         let alignments = [a, b, if self.is_in_place { d } else { c }, d];
         for ((attribute, alignment), size) in
-            alignment_preferences.into_iter().zip(alignments).zip(self.element_sizes)
+            alignment_preferences.into_iter().zip(alignments).zip(sizes)
         {
             preference.set(attribute, u32::from(alignment).max(size as u32))?;
         }
-        if self.element_sizes[3] < size_of::<f32>() && !self.precision.narrow_reductions {
+        if sizes[3] < size_of::<f32>() && !self.precision.narrow_reductions {
             // The other schemes add the partial sums of a split product in the output type.
             let scheme = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
             preference
@@ -170,8 +177,29 @@ impl Kernel {
         }
         self.attach(&pointers)?;
 
-        let mut results = Vec::new();
-        results.resize_with(limit, cublasLtMatmulHeuristicResult_t::default);
+        let mut candidates = self.ask(handle, &preference, Default::default(), limit)?;
+        let are_all_defective = !candidates.is_empty() && usable(&candidates).is_empty();
+        if are_all_defective && limit > 1 {
+            match self.ask_each_id(handle, &mut preference) {
+                Ok(others) => candidates.extend(others.into_iter().take(limit)),
+                Err(error) if error.kind() == ErrorKind::Unsupported => log::debug!("{error}"),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(candidates)
+    }
+
+    /// One call of the heuristic. `seed` matters only if `preference` limits the search to its id.
+    fn ask(
+        &self,
+        handle: &Handle,
+        preference: &Preference,
+        seed: cublasLtMatmulAlgo_t,
+        limit: usize,
+    ) -> Result<Vec<Candidate>> {
+        let (api, room) = (self.api, handle.workspace.1);
+        let mut results =
+            vec![cublasLtMatmulHeuristicResult_t { algo: seed, ..Default::default() }; limit];
         let ([a, b, c, d], mut found) = (self.storage.each_ref().map(|storage| storage.raw), 0);
         // SAFETY: the handle and the descriptors are live, and there is room for `limit` results.
         #[rustfmt::skip]
@@ -188,9 +216,45 @@ impl Kernel {
         });
         let judge = |result: cublasLtMatmulHeuristicResult_t| {
             let algorithm = Algorithm { raw: result.algo, workspace_size: result.workspaceSize };
-            Ok((algorithm, algorithm.defect(api, errata, &self.problem)?))
+            Ok((algorithm, algorithm.defect(api, handle.errata, &self.problem)?))
         };
         results.into_iter().map(judge).collect()
+    }
+
+    /// The best that meets no defect of each id, since one id can crowd the rest out of an open
+    /// search. cuBLASLt does not rank these. The highest ids are its newest kernels, so they go first.
+    #[cold]
+    fn ask_each_id(&self, handle: &Handle, preference: &mut Preference) -> Result<Vec<Candidate>> {
+        const MAX_IDS: usize = 256;
+        let (api, lt, types, [a, b, c, d]) = (self.api, handle.lt, self.problem.types, self.types);
+        let (compute, scalar) = (types.compute(self.precision.tf32), types.scalar);
+        let (mut ids, mut count) = (vec![0; MAX_IDS], 0);
+        // SAFETY: the handle is live, and there is room for that many ids.
+        #[rustfmt::skip]
+        let listed = unsafe {
+            call!(api, cublasLtMatmulAlgoGetIds(
+                lt, compute, scalar, a, b, c, d, int(MAX_IDS)?, ids.as_mut_ptr(), &mut count,
+            ))
+        };
+        listed?;
+        ids.truncate(count.try_into().unwrap_or(0));
+        ids.sort_unstable();
+        let mode = cublasLtMatmulSearch_t::CUBLASLT_SEARCH_LIMITED_BY_ALGO_ID;
+        preference.set(PreferenceAttribute::CUBLASLT_MATMUL_PREF_SEARCH_MODE, mode.0)?;
+        let mut sound = Vec::new();
+        for id in ids.into_iter().rev() {
+            let mut seed = cublasLtMatmulAlgo_t::default();
+            // SAFETY: the handle is live, and the output is valid.
+            let made = unsafe {
+                call!(api, cublasLtMatmulAlgoInit(lt, compute, scalar, a, b, c, d, id, &mut seed))
+            };
+            match made.and_then(|()| self.ask(handle, preference, seed, MAX_CANDIDATES)) {
+                Ok(found) => sound.extend(found.into_iter().find(|(_, defect)| defect.is_none())),
+                Err(error) if error.is_refusal() || error.kind() == ErrorKind::InvalidArgument => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(sound)
     }
 
     /// Stores in the descriptor those of [`ADDRESSES`] that differ from the last run's.

@@ -7,8 +7,8 @@ use cuda_driver::{Access, View, ViewMut};
 use super::parts::{Extra, Parts, bytes, bytes_mut, read};
 use super::problem::{Addend, Bias, Pointers, Preactivation, Problem, Types, is_fp8};
 use super::scales::{Scales, Scaling};
-use super::types::{Bits, bits};
 use crate::element::sealed::Element as _;
+use crate::element::{Bits, bits};
 use crate::scalar::single;
 use crate::view::Address;
 use crate::{Element, EpilogueInput, Fp8, MatmulInput, Matrix, MatrixMut, Result};
@@ -151,6 +151,7 @@ impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
             a: self.a.layout(),
             b: self.b.layout(),
             d: self.d.layout(),
+            conjugates: [false; 2],
             addend: self.addend,
             bias: self.bias_shape,
             activation: self.activation,

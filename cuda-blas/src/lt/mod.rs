@@ -5,10 +5,12 @@
 
 mod agreement;
 mod algorithm;
+mod apart;
 mod autotune;
 mod cache;
 mod descriptor;
 mod epilogue;
+mod gemm;
 mod kernel;
 mod matmul;
 mod parts;

@@ -4,8 +4,8 @@ use bytemuck::Pod;
 use cuda_driver::{Access, View, ViewMut};
 
 use super::problem::Pointers;
-use super::types::Bits;
 use crate::Element;
+use crate::element::Bits;
 use crate::view::Address;
 
 /// A [`Matmul`](crate::Matmul) with its types erased, for the routes that take several calls.
@@ -26,15 +26,15 @@ pub(super) struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    /// Declares all that it touches, after the two that are given.
+    /// Declares all that it touches, after the three that are given.
     #[rustfmt::skip]
     #[inline]
-    pub(super) fn accesses<'s>(&'s mut self, [first, second]: [Access<'s>; 2]) -> [Access<'s>; 14] {
+    pub(super) fn accesses<'s>(&'s mut self, [first, second, third]: [Access<'s>; 3]) -> [Access<'s>; 15] {
         let [a, b] = self.inputs.map(|input| input.read_access());
         let [alpha, beta] = [0, 1].map(|index| read(self.factors.map(|factors| factors[index])));
         let [a_scale, b_scale, d_scale] = self.scales.map(read);
         [
-            first, second, a, b, self.c.access(), self.d.write_access(), self.bias.access(),
+            first, second, third, a, b, self.c.access(), self.d.write_access(), self.bias.access(),
             self.preactivation.access(), alpha, beta, a_scale, b_scale, d_scale,
             self.amax.as_mut().map_or(Access::none(), ViewMut::write_access),
         ]

@@ -7,8 +7,9 @@ use cuda_sys::cublas::cudaDataType_t as DataType;
 
 use super::algorithm::{Algorithm, MAX_CANDIDATES, usable};
 use super::kernel::Kernel;
-use super::problem::{Alignments, Pointers, Problem, describe, is_fp8, least};
+use super::problem::{Alignments, Pointers, Problem, is_fp8, least};
 use super::rules::check_fp8_run;
+use crate::element::describe;
 use crate::errata::{Defect, Errata};
 use crate::error::{invalid, unsupported};
 use crate::gemm::{allocate_zeros, check_integer_inputs, needs_cublas_11};
@@ -144,10 +145,9 @@ impl Plan {
             let can_fuse =
                 !whole.trains() || whole.can_fuse_training(errata.release, plan.alignments);
             let can_part = whole.has_epilogue() && !is_fp8(whole.types.d);
-            let parts = [
-                (can_fuse && obstacle.is_none()).then_some(whole),
-                can_part.then_some(whole.bare()),
-            ];
+            let product = if whole.must_not_round_first() { whole.staged() } else { whole.bare() };
+            let parts =
+                [(can_fuse && obstacle.is_none()).then_some(whole), can_part.then_some(product)];
             for part in parts.into_iter().flatten() {
                 obstacle = plan.search(handle, &part, pointers)?;
                 if plan.kernel.is_some() {
@@ -171,6 +171,7 @@ impl Plan {
         part: &Problem,
         pointers: Pointers,
     ) -> Result<Option<Defect>> {
+        handle.check_may_search()?;
         let found = self.context.with_current(|| {
             let mut kernel = Kernel::new(handle, part, self.precision)?;
             let mut search = |limit| kernel.search(handle, pointers, self.alignments, limit);
@@ -195,6 +196,11 @@ impl Plan {
             Err(error) => return Err(error),
         }
         Ok(None)
+    }
+
+    /// Whether cuBLASLt computes a [staged](Problem::staged) product.
+    pub(super) fn is_staged(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|kernel| kernel.problem.types != self.problem.types)
     }
 
     /// The bytes of workspace that its algorithm uses.
@@ -283,9 +289,7 @@ impl Plan {
     fn has_no_route(&self, errata: Errata, obstacle: Option<Defect>) -> Error {
         let advice = match obstacle {
             Some(defect) => errata.describe(defect),
-            None if self.problem.is_fp8() => String::from(
-                "Keep each size below 2^31 and the bias aligned to 16 bytes, or try a bf16 output.",
-            ),
+            None if self.problem.is_fp8() => self.problem.fp8_advice(),
             None => String::from("bf16 needs compute capability 8.0."),
         };
         unsupported!(

@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 use cuda_sys::cublas::{cublasComputeType_t, cudaDataType_t as DataType};
 
 use super::scales::Scaling;
-use super::types::Bits;
+use crate::element::{Bits, describe, one};
 use crate::error::{invalid, unsupported};
 use crate::gemm::{ZEROS_DEPTH, check_product};
 use crate::view::Address;
@@ -96,6 +96,8 @@ pub(super) struct Problem {
     pub(super) a: Layout,
     pub(super) b: Layout,
     pub(super) d: Layout,
+    /// Whether `a` and `b` stand for their conjugates. Only a `gemm` has complex inputs.
+    pub(super) conjugates: [bool; 2],
     pub(super) addend: Addend,
     pub(super) bias: Bias,
     pub(super) activation: Option<Activation>,
@@ -148,6 +150,11 @@ impl Pointers {
         }
     }
 
+    /// The operands and the scalars of a [staged](Problem::staged) product, which goes to `d`.
+    pub(super) fn staged(self, types: Types, d: Address) -> (Self, [Bits; 2]) {
+        (Self { d, factors: [Address::NULL; 2], ..self }, [one(types.scalar), 0])
+    }
+
     /// The largest, up to 16.
     #[inline]
     pub(super) fn alignments(&self) -> Alignments {
@@ -187,6 +194,7 @@ impl Problem {
             a,
             b,
             d,
+            conjugates,
             addend,
             bias,
             activation,
@@ -198,7 +206,8 @@ impl Problem {
             fast_accumulation,
         } = *self;
         (types.a, types.b, types.d) == (other.types.a, other.types.b, other.types.d)
-            && (a, b, d, addend) == (other.a, other.b, other.d, other.addend)
+            && (a, b, d, conjugates, addend)
+                == (other.a, other.b, other.d, other.conjugates, other.addend)
             && (bias, activation, preactivation)
                 == (other.bias, other.activation, other.preactivation)
             && has_device_factors == other.has_device_factors
@@ -216,6 +225,31 @@ impl Problem {
     #[inline]
     pub(super) fn bare(self) -> Self {
         Self { bias: Bias::None, activation: None, preactivation: Preactivation::None, ..self }
+    }
+
+    /// Whether its epilogue would lose accuracy if the product were first rounded to a 16-bit `d`.
+    pub(super) fn must_not_round_first(&self) -> bool {
+        let sums_input = matches!(self.bias, Bias::Gradient(Summed::A | Summed::B, _));
+        let reads_product = self.has_epilogue() && !(sums_input && self.only_sums());
+        reads_product && describe(self.types.d).1 == 2
+    }
+
+    /// Whether its epilogue is a bias gradient and nothing else.
+    pub(super) fn only_sums(&self) -> bool {
+        matches!(self.bias, Bias::Gradient(..)) && Self { bias: Bias::None, ..*self } == self.bare()
+    }
+
+    /// Just `a * b`, into a dense matrix of the type that it is summed in. Another kernel applies
+    /// the factors and the epilogue, and is the only one that rounds.
+    pub(super) fn staged(self) -> Self {
+        let (Layout { inner, outer, count, .. }, sum) = (self.d, self.types.scalar);
+        Self {
+            types: Types { c: sum, d: sum, ..self.types },
+            d: Layout { leading: inner, ..self.d }.batched(count, inner * outer),
+            addend: Addend::None,
+            has_device_factors: false,
+            ..self.bare()
+        }
     }
 
     /// Whether its epilogue is one that only training uses.
@@ -316,21 +350,6 @@ impl Problem {
             ));
         }
         Ok(())
-    }
-}
-
-/// The name and the size in bytes of a type that [`MatmulInput`](crate::MatmulInput) lists.
-#[inline]
-pub(super) fn describe(element: DataType) -> (&'static str, usize) {
-    match element {
-        DataType::CUDA_R_64F => ("f64", 8),
-        DataType::CUDA_R_32I => ("i32", 4),
-        DataType::CUDA_R_16F => ("f16", 2),
-        DataType::CUDA_R_16BF => ("bf16", 2),
-        DataType::CUDA_R_8I => ("i8", 1),
-        DataType::CUDA_R_8F_E4M3 => ("F8E4M3", 1),
-        DataType::CUDA_R_8F_E5M2 => ("F8E5M2", 1),
-        _ => ("f32", 4),
     }
 }
 

@@ -4,13 +4,13 @@
 
 use cuda_driver::ComputeCapability;
 
-use super::problem::{Addend, Alignments, Bias, Pointers, Problem, Summed, describe, is_fp8};
+use super::problem::{Addend, Alignments, Bias, Pointers, Problem, Summed, is_fp8};
 use super::scales::Scaling;
-use super::types::Bits;
+use crate::element::{Bits, describe};
 use crate::errata::{Defect, Errata, Release};
 use crate::error::unsupported;
 use crate::routines::is_wide;
-use crate::split::{MAX_VECTOR_LEN, batch_defect};
+use crate::split::{MAX_INTEGER_LINES, MAX_VECTOR_LEN, MAX_VECTOR_SIDE, batch_defect};
 use crate::{Activation, ErrorKind, Layout, Result};
 
 impl Problem {
@@ -27,13 +27,18 @@ impl Problem {
     pub(super) fn product_defect(&self, errata: Errata) -> Option<Defect> {
         let (d, matrices) = (self.d, self.matrices());
         let is_vast = matrices.iter().any(|(layout, _)| is_wide([layout.extent().unwrap_or(0)]));
-        let adds_to_long = self.addend != Addend::None && d.inner.max(d.outer) > MAX_VECTOR_LEN;
+        let side = d.inner.max(d.outer);
+        let adds_to_long = self.addend != Addend::None && side > MAX_VECTOR_LEN;
         let defect = errata.first([
             (Defect::VectorSpan, d.is_vector() && is_vast),
             (Defect::VectorLength, d.is_vector() && adds_to_long),
+            (Defect::VectorSide, d.is_vector() && side.max(self.a.columns()) > MAX_VECTOR_SIDE),
             (Defect::BatchAddend, d.count > 1 && matches!(self.addend, Addend::Separate(_))),
             (Defect::IntegerResult, self.is_integer()),
-            (Defect::IntegerSize, self.is_integer() && (d.count > 1 || d.outer > 65_536)),
+            (
+                Defect::IntegerSize,
+                self.is_integer() && (d.count > 1 || d.outer > MAX_INTEGER_LINES),
+            ),
         ]);
         let is_batch = d.count > 1;
         defect.or(batch_defect(errata, [self.a, self.b], matrices[0].1).filter(|_| is_batch))
@@ -64,6 +69,8 @@ impl Problem {
         [.., z_alignment]: Alignments,
     ) -> bool {
         let z = self.preactivation.layout().map_or(0, |z| z.leading | z.stride);
+        // cuBLASLt demands this of a batch, though its manual does not say so.
+        let follows = |z: Layout| z.count == 1 || z.stride >= z.outer.saturating_mul(z.leading);
         let sums_along_lines = match self.bias {
             Bias::Gradient(input @ (Summed::A | Summed::B), _) => self.summed(input).is_row_major(),
             _ => false,
@@ -75,6 +82,7 @@ impl Problem {
             && !self.d.is_vector()
             && !sums_along_lines
             && z.is_multiple_of(8)
+            && self.preactivation.layout().is_none_or(follows)
             && z_alignment >= 16
     }
 
@@ -137,6 +145,20 @@ impl Problem {
             }
         }
         Ok(())
+    }
+
+    /// Why cuBLASLt may have no algorithm for an FP8 product that keeps the rules of its manual.
+    pub(super) fn fp8_advice(&self) -> String {
+        // TransformerEngine demands this where the manual asks for a multiple of 4.
+        let (input, lines) = (usize::from(!self.d.is_row_major()), self.d.outer);
+        if self.scaling[input] == Scaling::Blocks1x128 && !lines.is_multiple_of(8) {
+            let (name, axis) = [("a", "rows"), ("b", "columns")][input];
+            return format!(
+                "With Blocks1x128 scales, {name} may need a multiple of 8 {axis}, and it has \
+                 {lines}. Pad it."
+            );
+        }
+        "Keep each size below 2^31 and the bias aligned to 16 bytes, or try a bf16 output.".into()
     }
 
     #[inline]

@@ -34,7 +34,7 @@ impl Entry {
         let Some(folder) = folder() else { return Ok(None) };
         let device = handle.context().device();
         let key = format!(
-            "version 1, {:?} {} with {} multiprocessors, cuBLAS {}, workspace {}, {:?}, {:?}, {}\n",
+            "version 2, {:?} {} with {} multiprocessors, cuBLAS {}, workspace {}, {:?}, {:?}, {}\n",
             device.name()?,
             device.compute_capability(),
             device.multiprocessor_count()?,

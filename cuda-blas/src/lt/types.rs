@@ -3,6 +3,7 @@
 use cuda_sys::cublas::cublasComputeType_t as Compute;
 use half::{bf16, f16};
 
+use crate::element::{Bits, bits};
 use crate::{Element, F8E4M3, F8E5M2};
 
 /// A type of `a` that a [`Matmul`](crate::Matmul) multiplies by a `B` into a `D`.
@@ -46,17 +47,6 @@ mod sealed {
 
         fn unit_scalar_bits() -> super::Bits;
     }
-}
-
-/// An `alpha` or `beta` with its type erased. Its bytes come first, so a pointer to this is a
-/// pointer to the scalar.
-pub(super) type Bits = u64;
-
-#[inline]
-pub(super) fn bits<T: Element>(value: T) -> Bits {
-    let mut bytes = [0; size_of::<Bits>()];
-    bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
-    Bits::from_ne_bytes(bytes)
 }
 
 macro_rules! matmuls {

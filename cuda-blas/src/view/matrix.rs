@@ -63,11 +63,13 @@ impl Grid {
     /// It must [have one](Self::has_operation).
     #[inline]
     pub(crate) fn operation<T: Element>(self) -> Operation {
-        if is_complex::<T>() && self.is_conjugated {
-            Operation::CUBLAS_OP_C
-        } else {
-            self.layout.operation()
-        }
+        if is_complex::<T>() { self.raw_operation() } else { self.layout.operation() }
+    }
+
+    /// As [`operation`](Self::operation), where the element type is erased.
+    #[inline]
+    pub(crate) fn raw_operation(self) -> Operation {
+        if self.is_conjugated { Operation::CUBLAS_OP_C } else { self.layout.operation() }
     }
 
     /// `offset` counts elements of `size` bytes.

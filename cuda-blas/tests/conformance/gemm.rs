@@ -1,4 +1,4 @@
-use cuda_blas::{AsMatrix, AsMatrixMut, Complex, GemmInput, Result};
+use cuda_blas::{AsMatrix, AsMatrixMut, Complex, GemmInput, Layout, Matmul, Result};
 use half::{bf16, f16};
 
 use crate::operand::{NAN, Number, Shape, Value, scaled, shape};
@@ -122,4 +122,26 @@ fn products_of_reduced_precision_match_where_the_sums_fit_it() {
         product::<f16, f16>(bench)?;
         product::<f16, f32>(bench)
     });
+}
+
+/// Small outputs make cuBLAS split k, and aligned lines let it use its newest kernels.
+#[test]
+fn the_last_terms_of_an_uneven_k_count() -> Result<()> {
+    const LINE: usize = 4112;
+    let Bench { stream, mut blas, .. } = bench()?;
+    let last_terms = |at: usize| if at % LINE >= 4096 { bf16::ONE } else { bf16::ZERO };
+    let x = stream.upload(&(0..32 * LINE).map(last_terms).collect::<Vec<_>>())?;
+    for (side, k) in [(16, 4097), (32, 4097), (16, 4098), (16, 4104)] {
+        let a = x.matrix_with(Layout::row_major(side, k).leading_dimension(LINE))?;
+        let mut c = stream.alloc_zeroed::<bf16>(side * side)?;
+        blas.gemm(&stream, 1.0, a, a.t(), 0.0, c.matrix_mut(side, side)?)?;
+        blas.matmul(&stream, Matmul::new(a, a.t(), c.matrix_mut(side, side)?).accumulate(1.0))?;
+        let (top, bottom) = c.matrix_mut(side, side)?.split_at_row(side / 2)?;
+        let halves =
+            [(a.slice(..side / 2, ..)?, a.t(), top), (a.slice(side / 2.., ..)?, a.t(), bottom)];
+        blas.gemm_grouped(&stream, 1.0, 1.0, halves)?;
+        let expected = bf16::from_f32(3.0 * (k - 4096) as f32);
+        assert_eq!(stream.download(&c)?, vec![expected; side * side], "k = {k}");
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-use cuda_blas::{AsMatrixMut, Blas, Diagonal, Field, Result, Side, Triangle};
+use cuda_blas::{AsMatrix, AsMatrixMut, Blas, Complex, Diagonal, Field, Result, Side, Triangle};
 use ndarray::Array2;
 
 use crate::level2::triangular;
@@ -96,5 +96,17 @@ fn a_step_of_blocked_cholesky_runs_within_one_buffer() -> Result<()> {
     blas.trsm(&stream, side, triangle, Diagonal::Stored, 1.0_f64, factor, panel.view_mut())?;
     blas.syrk(&stream, Triangle::Lower, -1.0, panel.view(), 1.0, corner)?;
     assert_eq!(stream.download(&a)?, [2.0, 9.0, 9.0, 1.0, 1.0, 9.0, 3.0, 2.0, 16.0]);
+    Ok(())
+}
+
+#[test]
+fn herk_that_adds_nothing_leaves_even_the_diagonal_alone() -> Result<()> {
+    let Bench { stream, mut blas, .. } = bench()?;
+    let values = [Complex::new(1.0_f32, 2.0); 4];
+    let (a, mut c) = (stream.upload(&values)?, stream.upload(&values)?);
+    for (alpha, k) in [(0.0, 2), (3.0, 0)] {
+        blas.herk(&stream, Triangle::Lower, alpha, a.matrix(2, k)?, 1.0, c.matrix_mut(2, 2)?)?;
+        assert_eq!(stream.download(&c)?, values);
+    }
     Ok(())
 }

@@ -128,3 +128,28 @@ fn a_preactivation_or_a_gradient_that_does_not_fit_is_refused() -> Result<()> {
     assert_refused(blas.plan(&wrong), invalid, &["one element, not 16"]);
     Ok(())
 }
+
+#[test]
+fn a_saved_preactivation_and_the_gradients_are_rounded_once() -> Result<()> {
+    let Bench { stream, mut blas, .. } = bench()?;
+    let all = |value: f32, len| stream.upload(&vec![f16::from_f32(value); len]);
+    // The product is 65,536, which overflows f16 until the bias is added.
+    let (x, bias, mut y, mut z) =
+        (all(64.0, 128)?, all(-10_000.0, 8)?, all(0.0, 16)?, all(0.0, 16)?);
+    let layer =
+        Matmul::new(x.matrix(2, 16)?, x.matrix(8, 16)?.t(), y.matrix_mut(2, 8)?).bias(&bias);
+    blas.matmul(
+        &stream,
+        layer.activation(Activation::Relu).save_preactivation(z.matrix_mut(2, 8)?),
+    )?;
+    assert_eq!([stream.download(&y)?, stream.download(&z)?], [[f16::from_f32(55_536.0); 16]; 2]);
+
+    // Each column has 2,049, which f16 cannot hold, and -2,048.
+    let rows = stream.upload(&[2048.0, 1.0, -2048.0, 0.0].map(f16::from_f32))?;
+    let (ones, mut sums) = (all(1.0, 16)?, all(0.0, 8)?);
+    let backward = Matmul::new(rows.matrix(2, 2)?, ones.matrix(2, 8)?, y.matrix_mut(2, 8)?)
+        .activation_gradient(Activation::Relu, z.matrix(2, 8)?);
+    blas.matmul(&stream, backward.bias_gradient(&mut sums))?;
+    assert_eq!(stream.download(&sums)?, [f16::ONE; 8]);
+    Ok(())
+}

@@ -13,7 +13,7 @@ use half::{bf16, f16};
 use crate::{Job, calls_of, simulate};
 
 /// Runs `body` with this cuBLAS version and compute capability.
-fn on(
+pub(crate) fn on(
     (major, minor): (u8, u8),
     device: (u8, u8),
     body: impl FnOnce(&Simulator, &Stream, &mut Blas) -> Result<()>,
@@ -22,16 +22,17 @@ fn on(
     simulate(config, |sim, ctx| body(sim, &ctx.stream()?, &mut Blas::new(ctx)?));
 }
 
-const HOPPER: (u8, u8) = (9, 0);
-const GEFORCE: (u8, u8) = (12, 0);
+pub(crate) const HOPPER: (u8, u8) = (9, 0);
+pub(crate) const BLACKWELL: (u8, u8) = (10, 0);
+pub(crate) const GEFORCE: (u8, u8) = (12, 0);
 
 #[track_caller]
-fn assert_names<T>(result: Result<T>, parts: &[&str]) {
+pub(crate) fn assert_names<T>(result: Result<T>, parts: &[&str]) {
     let text = result.err().expect("it should be refused").to_string();
     assert!(parts.iter().all(|part| text.contains(part)), "{parts:?} in: {text}");
 }
 
-fn count(calls: &[&str], prefix: &str) -> usize {
+pub(crate) fn count(calls: &[&str], prefix: &str) -> usize {
     calls.iter().filter(|name| name.starts_with(prefix)).count()
 }
 
@@ -87,7 +88,7 @@ fn algorithm_66_is_passed_over_where_another_kernel_could_spoil_it() {
 }
 
 #[test]
-fn fp8_takes_algorithm_66_if_there_is_no_other_and_any_layout_on_blackwell() {
+fn fp8_takes_any_layout_on_blackwell() {
     on((13, 1), (10, 0), |_, stream, blas| {
         let (ones, mut d) = (fp8_ones(stream)?, stream.alloc_zeroed::<f32>(256)?);
         let a = ones.matrix(16, 16)?;
@@ -322,7 +323,7 @@ fn a_vector_product_that_is_refused_runs_as_a_gemm_or_names_the_defect() {
     });
 }
 
-fn refusal(call: &'static str) -> Fault {
+pub(crate) fn refusal(call: &'static str) -> Fault {
     Fault::next(call, CUresult::CUDA_ERROR_UNKNOWN)
         .blas_status(cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED)
 }

@@ -104,11 +104,15 @@ fn autotune_passes_over_a_candidate_that_does_not_run() {
         let mut plan = job.plan()?;
         let (blas, matmul) = job.fused()?;
         let all = blas.autotune(&stream, &mut plan, &matmul)?.times().len();
-        let status = cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED;
-        sim.inject(Fault::next("cublasLtMatmul", FAILURE).blas_status(status));
-        assert!(all > 1 && blas.autotune(&stream, &mut plan, &matmul)?.times().len() == all - 1);
-        sim.inject(Fault::next("cublasLtMatmul", FAILURE));
-        assert!(blas.autotune(&stream, &mut plan, &matmul).is_err());
+        for status in [
+            cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED,
+            cublasStatus_t::CUBLAS_STATUS_EXECUTION_FAILED,
+        ] {
+            sim.inject(Fault::next("cublasLtMatmul", FAILURE).blas_status(status));
+            assert!(
+                all > 1 && blas.autotune(&stream, &mut plan, &matmul)?.times().len() == all - 1
+            );
+        }
         job.matmul(&stream, &mut plan)?;
         job.check(&stream)
     });

@@ -3,6 +3,10 @@
 mod cost;
 mod errata;
 mod failures;
+mod gemm_errata;
+mod grouped;
+mod rounding;
+mod routine_errata;
 mod shared;
 mod sizes;
 mod training;

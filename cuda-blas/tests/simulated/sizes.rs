@@ -15,6 +15,11 @@ fn sparse() -> Layout {
     Layout::row_major(1, 2).leading_dimension(VAST)
 }
 
+/// A cuBLAS with no defect that such sizes are cut up for.
+fn sound() -> Config {
+    Config::new().cublas_version(13, 3)
+}
+
 fn last_call(sim: &Simulator, work: impl FnOnce() -> Result<()>) -> Result<&'static str> {
     calls_of(sim, work).map(|calls| calls[calls.len() - 1])
 }
@@ -47,7 +52,7 @@ fn attempts(
 
 #[test]
 fn a_vast_size_uses_the_64_bit_call() {
-    simulate(Config::new(), |sim, ctx| {
+    simulate(sound(), |sim, ctx| {
         let calls = attempts(sim, &ctx.stream()?, &mut Blas::new(ctx)?)?.map(Result::unwrap);
         let mixed = "cublasGemmStridedBatchedEx_64";
         assert_eq!(calls, ["cublasSgemm_v2_64", "cublasSgemv_v2_64", mixed, "cublasSsyrk_v2_64"]);
@@ -57,7 +62,7 @@ fn a_vast_size_uses_the_64_bit_call() {
 
 #[test]
 fn a_vast_size_is_refused_where_there_is_no_64_bit_call() {
-    simulate(Config::new().hide("*_64"), |sim, ctx| {
+    simulate(sound().hide("*_64"), |sim, ctx| {
         for result in attempts(sim, &ctx.stream()?, &mut Blas::new(ctx)?)? {
             let error = result.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unsupported);

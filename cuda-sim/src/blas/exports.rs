@@ -19,7 +19,7 @@ use cuda_sys::cublaslt::{
     cublasLtMatrixLayoutAttribute_t as LayoutAttribute,
 };
 
-use super::lt::{self, descriptor, matmul};
+use super::lt::{self, algorithm, descriptor, matmul};
 use super::{gemm, grouped, handle, level1, level1_typed, level2, level3};
 use crate::Config;
 use crate::driver::call;
@@ -357,12 +357,23 @@ export_table! {
         handle: LtHandle, operation: Matmul, a: Layout, b: Layout, c: Layout, d: Layout,
         preference: Preference, wanted: c_int, results: *mut cublasLtMatmulHeuristicResult_t,
         count: *mut c_int,
-    ) => matmul::heuristic;
+    ) => algorithm::heuristic;
+
+    cublasLtMatmulAlgoGetIds(
+        handle: LtHandle, compute: cublasComputeType_t, scale: cudaDataType, a: cudaDataType,
+        b: cudaDataType, c: cudaDataType, d: cudaDataType, wanted: c_int, ids: *mut c_int,
+        count: *mut c_int,
+    ) => algorithm::ids;
+
+    cublasLtMatmulAlgoInit(
+        handle: LtHandle, compute: cublasComputeType_t, scale: cudaDataType, a: cudaDataType,
+        b: cudaDataType, c: cudaDataType, d: cudaDataType, id: c_int, out: *mut cublasLtMatmulAlgo_t,
+    ) => algorithm::init;
 
     cublasLtMatmulAlgoConfigGetAttribute(
         algorithm: *const cublasLtMatmulAlgo_t, which: AlgorithmAttribute, value: *mut c_void,
         len: usize, written: *mut usize,
-    ) => matmul::algorithm_attribute;
+    ) => algorithm::algorithm_attribute;
 
     cublasLtMatmul(
         handle: LtHandle, operation: Matmul, alpha: In, a: In, layout_a: Layout, b: In,

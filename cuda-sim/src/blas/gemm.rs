@@ -5,7 +5,7 @@
 use cuda_sys::cublas::{cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType};
 
 use super::defects::{Input, spoil_beta};
-use super::matrix::{Array, Op, Operand, Term};
+use super::matrix::{Array, Op, Term};
 use super::number::{Format, ONE, Rounding};
 use crate::ViolationKind;
 use crate::driver::{Id, State};
@@ -98,13 +98,9 @@ fn multiply(
             "i8 inputs and their leading dimensions are multiples of 4 bytes",
         )?;
     }
-    let input = |Operand { stored, .. }, leading, stride| Input {
-        format: stored.format,
-        shape: [stored.rows as i64, stored.columns as i64],
-        leading,
-        stride,
-    };
-    state.gemm_defects(k, batches, [input(a, lda, stride_a), input(b, ldb, stride_b)])?;
+    let (left, right) = (Input::of(a.stored, lda, stride_a), Input::of(b.stored, ldb, stride_b));
+    state.gemm_defects(k, batches, [left, right])?;
+    let damage = state.plain_spoiler(k, batches, [left, right, Input::of(c, ldc, stride_c)])?;
     let spoiler = match (m, n, b.op) {
         (_, 1, _) => state.gemv_beta_spoiler(a.op, m),
         (1, _, Op::Plain) => state.gemv_beta_spoiler(Op::Transpose, n),
@@ -114,8 +110,8 @@ fn multiply(
         && matches!(a.stored.format, Format::F32 | Format::C32);
     let rounding = if obeys_math_mode { handle.rounding() } else { fast_rounding(compute) };
     let (alpha, beta) = (handle.scalar(state, alpha)?, handle.scalar(state, beta)?);
-    handle.submit(state, move |access| {
-        let (alpha, beta) = (alpha.get(access)?, spoil_beta(beta.get(access)?, spoiler));
+    let stamp = handle.submit_stamped(state, move |access| {
+        let (alpha, beta) = (damage * alpha.get(access)?, spoil_beta(beta.get(access)?, spoiler));
         (0..batches).try_for_each(|batch| {
             let (a, b) =
                 (a.offset(stride_a.wrapping_mul(batch)), b.offset(stride_b.wrapping_mul(batch)));
@@ -128,7 +124,9 @@ fn multiply(
             })?;
             c.offset(stride_c.wrapping_mul(batch)).update(access, &product, beta)
         })
-    })
+    })?;
+    state.check_early_read(stamp, [alpha, beta]);
+    Ok(())
 }
 
 #[rustfmt::skip]

@@ -9,13 +9,15 @@ use cuda_sys::cublas::{
     cudaDataType as Type,
 };
 
+use super::defects::Input;
 use super::gemm::{fast_rounding, formats};
 use super::handle::{Handle, Scalar};
 use super::matrix::{Array, Computed, Matrix, Operand, Term};
-use super::number::Format;
+use super::number::{Format, Number};
 use crate::ViolationKind;
 use crate::driver::{Id, State};
 use crate::engine::access::Access;
+use crate::engine::clock::Stamp;
 use crate::engine::work::Crash;
 use crate::ffi::argument::{FromRaw, Pointer, array};
 use crate::ffi::outcome::Outcome;
@@ -28,6 +30,8 @@ struct Group {
     count: i64,
     /// What each address must be a multiple of. cuBLAS cannot check that, so the device faults.
     alignment: u64,
+    /// What a defect multiplies its products by.
+    spoiler: Number,
 }
 
 /// What all the groups of a call share.
@@ -61,16 +65,19 @@ impl Call {
         )?;
         let [alpha, beta] = factors
             .map(|pointer| self.handle.scalar(state, Array { pointer, format: self.formats[2] }));
-        let depth = k as u64 * input.format.size() as u64;
+        let matrices = [(inputs[0].stored, lda), (inputs[1].stored, ldb), (output, ldc)]
+            .map(|(matrix, leading)| Input::of(matrix, leading, 0));
+        let spoiler = state.plain_spoiler(k, count, matrices)?;
+        // The manual asks for less where k is odd, but 13.1's grouped kernels for 16 bits all load
+        // 16 bytes at a time.
         let is_fast = input.format.size() == 2 || fast_rounding(self.compute).is_some();
-        let alignment =
-            [16, 4].into_iter().find(|&bytes| is_fast && depth.is_multiple_of(bytes)).unwrap_or(1);
-        Ok(Group { inputs, output, factors: [alpha?, beta?], count, alignment })
+        let alignment = if is_fast { 16 } else { 1 };
+        Ok(Group { inputs, output, factors: [alpha?, beta?], count, alignment, spoiler })
     }
 
-    fn submit(self, state: &mut State, groups: Vec<Group>) -> Outcome {
+    fn submit(self, state: &mut State, groups: Vec<Group>) -> Outcome<Option<Stamp>> {
         let (arrays, rounding) = (self.arrays.map(Pointer::address), fast_rounding(self.compute));
-        self.handle.submit(state, move |access| {
+        self.handle.submit_stamped(state, move |access| {
             let products = groups.iter().flat_map(|group| (0..group.count).map(move |_| group));
             for (index, group) in (0..).zip(products) {
                 let Group { inputs: [mut a, mut b], mut output, factors: [alpha, beta], .. } =
@@ -80,7 +87,7 @@ impl Call {
                 {
                     matrix.address = address_at(access, array + 8 * index, group.alignment)?;
                 }
-                let (alpha, beta) = (alpha.get(access)?, beta.get(access)?);
+                let (alpha, beta) = (group.spoiler * alpha.get(access)?, beta.get(access)?);
                 let product =
                     Term::new(alpha, || b.read(access).and_then(|b| a.times(access, b, rounding)))?;
                 output.update(access, &product, beta)?;
@@ -93,8 +100,7 @@ impl Call {
 fn address_at(access: &mut Access<'_>, place: u64, alignment: u64) -> Computed<u64> {
     let address = u64::from_le_bytes(access.read(place, 8)?.as_chunks().0[0]);
     if !address.is_multiple_of(alignment) {
-        let message =
-            format!("for this k, the matrix at {address:#x} must be aligned to {alignment} bytes");
+        let message = format!("the matrix at {address:#x} must be aligned to {alignment} bytes");
         return Err(Crash::new(ViolationKind::Misaligned, message));
     }
     Ok(address)
@@ -109,7 +115,10 @@ pub(super) fn batched(
     let (handle, formats) = (state.blas_handle(id)?, formats(state, [type_a, type_b, type_c], compute)?);
     let call = Call { handle, arrays: [a, b, c], formats, compute };
     let group = call.group(state, [op_a, op_b], [m, n, k, lda, ldb, ldc, count], [alpha, beta])?;
-    call.submit(state, vec![group])
+    let factors = group.factors;
+    let stamp = call.submit(state, vec![group])?;
+    state.check_early_read(stamp, factors);
+    Ok(())
 }
 
 #[rustfmt::skip]
@@ -137,7 +146,12 @@ pub(super) unsafe fn grouped(
             let ops = [array(op_a, len as usize)?[index], array(op_b, len as usize)?[index]];
             (ops, [alpha, beta].map(|list| Pointer::from_raw(entry(list))))
         };
-        groups.push(call.group(state, ops, sizes, factors)?);
+        let group = call.group(state, ops, sizes, factors)?;
+        groups.push(Group { spoiler: group.spoiler * state.grouped_spoiler(), ..group });
     }
-    call.submit(state, groups)
+    if call.submit(state, groups)?.is_none() {
+        // NVIDIA does not say that a graph keeps a copy of them.
+        state.report(ViolationKind::UseAfterFree, "a replay may read the host's arrays of shapes again");
+    }
+    Ok(())
 }

@@ -11,6 +11,7 @@ use super::matrix::{Array, Computed, Matrix};
 use super::number::{Number, Rounding};
 use crate::driver::{Id, State, live};
 use crate::engine::access::Access;
+use crate::engine::clock::Stamp;
 use crate::engine::memory::is_device_address;
 use crate::engine::work::{Action, Work};
 use crate::ffi::argument::{Out, Pointer};
@@ -138,8 +139,17 @@ impl Handle {
         state: &mut State,
         job: impl Fn(&mut Access<'_>) -> Computed + Send + Sync + 'static,
     ) -> Outcome {
+        self.submit_stamped(state, job).map(drop)
+    }
+
+    /// Gives the work's place in its stream, or `None` if it was captured.
+    pub(super) fn submit_stamped(
+        self,
+        state: &mut State,
+        job: impl Fn(&mut Access<'_>) -> Computed + Send + Sync + 'static,
+    ) -> Outcome<Option<Stamp>> {
         let stream = state.stream(self.stream)?;
-        state.enqueue(stream, state.blas_work(self.id, self.workspace, job)).map(drop)
+        state.enqueue(stream, state.blas_work(self.id, self.workspace, job))
     }
 
     /// For a routine with one number as its result. In host pointer mode it blocks.
@@ -152,10 +162,12 @@ impl Handle {
         let (address, format) = (result.pointer.address(), result.format);
         if self.uses_device_scalars() {
             state.rule(address != 0, "the result is not null")?;
-            return self.submit(state, move |access| {
+            let stamp = self.submit_stamped(state, move |access| {
                 let value = job(access)?;
                 Matrix::scalar(address, format).write(access, |_| value)
-            });
+            })?;
+            state.blas().last_result = stamp.map(|stamp| (stamp, address));
+            return Ok(());
         }
         host_scalar(state, result.pointer)?;
         let stream = state.stream(self.stream)?;

@@ -4,7 +4,7 @@
 
 use cuda_sys::cublas::{cublasDiagType_t, cublasFillMode_t, cublasOperation_t};
 
-use super::defects::spoil_beta;
+use super::defects::{Input, spoil_beta};
 use super::matrix::{Array, Matrix, Op, Operand, Part, Term};
 use super::number::ONE;
 use crate::driver::{Id, State};
@@ -30,9 +30,11 @@ pub(super) fn gemv(
     }
     state.gemv_defects(a.op, outputs, incy)?;
     let spoiler = state.gemv_beta_spoiler(a.op, outputs);
+    let [column, output] = [x, y].map(|vector| Input::of(vector, vector.rows as i64, 0));
+    let damage = state.plain_spoiler(inputs, 1, [Input::of(a.stored, lda, 0), column, output])?;
     let (alpha, beta) = (handle.scalar(state, alpha)?, handle.scalar(state, beta)?);
     handle.submit(state, move |access| {
-        let (alpha, beta) = (alpha.get(access)?, spoil_beta(beta.get(access)?, spoiler));
+        let (alpha, beta) = (damage * alpha.get(access)?, spoil_beta(beta.get(access)?, spoiler));
         let product = Term::new(alpha, || x.read(access).and_then(|x| a.times(access, x, None)))?;
         y.update(access, &product, beta)
     })
@@ -64,6 +66,9 @@ pub(super) fn symv<const HERMITIAN: bool>(
     let handle = state.blas_handle(id)?;
     let a = a.matrix(state, [n, n], lda)?.only(Part::half(state, fill)?);
     let (x, y) = (vector(state, x, n, incx)?, vector(state, y, n, incy)?);
+    if !HERMITIAN {
+        state.symv_defects(a.format, n)?;
+    }
     let (alpha, beta) = (handle.scalar(state, alpha)?, handle.scalar(state, beta)?);
     handle.submit(state, move |access| {
         let (alpha, beta) = (alpha.get(access)?, beta.get(access)?);

@@ -4,6 +4,7 @@
 
 use cuda_sys::cublas::{cublasDiagType_t, cublasFillMode_t, cublasOperation_t, cublasSideMode_t};
 
+use super::defects::Input;
 use super::matrix::{Array, Op, Part, Term};
 use crate::driver::{Id, State};
 use crate::ffi::outcome::Outcome;
@@ -25,6 +26,9 @@ pub(super) fn syrk<const HERMITIAN: bool>(
     let mirror = if HERMITIAN { Op::Adjoint } else { Op::Transpose };
     let is_listed = !c.format.is_complex() || [Op::Plain, mirror].contains(&a.op);
     state.rule(is_listed, "a complex operation is N, or T for syrk and C for herk")?;
+    if !HERMITIAN {
+        state.syrk_defects(Input::of(a.stored, lda, 0), Input::of(c, ldc, 0))?;
+    }
     let (alpha, beta) = (handle.scalar(state, alpha)?, handle.scalar(state, beta)?);
     handle.submit(state, move |access| {
         let (alpha, beta) = (alpha.get(access)?, beta.get(access)?);
@@ -46,6 +50,7 @@ pub(super) fn symm<const HERMITIAN: bool>(
     if c.is_empty() {
         return Ok(());
     }
+    state.symm_defects()?;
     let (alpha, beta) = (handle.scalar(state, alpha)?, handle.scalar(state, beta)?);
     handle.submit(state, move |access| {
         let (alpha, beta) = (alpha.get(access)?, beta.get(access)?);

@@ -172,6 +172,11 @@ impl Matrix {
         Self { address: self.address.wrapping_add_signed(bytes), ..self }
     }
 
+    /// Its columns times the distance between them.
+    pub(super) fn pitched_len(self) -> i64 {
+        self.steps[1].saturating_mul(self.columns as i64)
+    }
+
     pub(super) fn is_empty(self) -> bool {
         self.rows == 0 || self.columns == 0
     }

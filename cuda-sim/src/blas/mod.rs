@@ -23,6 +23,7 @@ use cuda_sys::cublas::cublasStatus_t;
 use cuda_sys::driver::CUresult;
 
 use crate::driver::{Id, State};
+use crate::engine::clock::Stamp;
 use crate::ffi::outcome::{Outcome, Stop};
 
 pub(crate) use exports::LIBRARY;
@@ -33,6 +34,8 @@ struct Objects {
     /// The context of each cuBLASLt handle.
     lt_handles: BTreeMap<Id, Id>,
     descriptors: BTreeMap<Id, lt::descriptor::Descriptor>,
+    /// The last reduction that left its result on the device, and the address of that.
+    last_result: Option<(Stamp, u64)>,
 }
 
 /// The status with which a cuBLAS call fails when the driver under it does.

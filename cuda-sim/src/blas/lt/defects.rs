@@ -2,12 +2,12 @@
 
 #![allow(clippy::inconsistent_digit_grouping, reason = "the groups are those of a version")]
 
+use super::algorithm::Algorithm;
 use super::epilogue::{Activation, Summed};
-use super::matmul::Algorithm;
 use super::problem::{Layout, Problem};
 use crate::blas::defects::spoil_beta;
 use crate::blas::matrix::Op;
-use crate::blas::number::{Format, Number, ONE, ZERO};
+use crate::blas::number::{Number, ONE, ZERO};
 use crate::driver::State;
 use crate::ffi::outcome::Outcome;
 
@@ -24,15 +24,11 @@ impl Problem {
 
     /// What some versions refuse to plan or to run.
     pub(super) fn check_refusals(&self, state: &State) -> Outcome {
-        let ([a, _, _, d], [_, n, _]) = (self.layouts, self.sizes());
+        let d = self.layouts[3];
         if self.is_gemv_like() {
             state.gemv_refusal()?;
         }
-        let is_large = a.format == Format::I8 && (n > 65_536 || d.batches > 1);
-        state.limit(
-            !(is_large && state.cublas_in(13_00_02..13_02_00)),
-            "cuBLAS does not have defect 5541380",
-        )?;
+        state.integer_refusal(d.as_input(), d.batches)?;
         let shares_bias = d.batches > 1 && self.bias.is_some_and(|(_, stride)| stride == 0);
         state.limit(
             !(shares_bias && state.cublas_in(0..11_09_02)),
@@ -50,9 +46,24 @@ impl Problem {
     ) -> Outcome<Damage> {
         let ([a, b, _, d], [m, n, k]) = (self.layouts, self.sizes());
         state.gemm_defects(k, d.batches, [a, b].map(Layout::as_input))?;
-        let is_vast = self.layouts.iter().any(|layout| layout.as_input().span() > 1 << 31);
-        let overflows = self.is_gemv_like() && is_vast && state.cublas_in(0..12_08_04);
-        state.defective_access(overflows, "5113092")?;
+        let matrices = self.layouts.map(Layout::as_input);
+        let mut spoiler = state.matmul_spoiler(&matrices)?;
+        match algorithm.id(state) {
+            66 => {
+                let splits = [algorithm.splits.into()];
+                spoiler = spoiler * state.algorithm_66_spoiler(k, &splits, &matrices);
+            }
+            68 => {
+                state.defective_crash(state.picks_algorithm_68(matrices[0]), "of algorithm 68")?
+            }
+            _ => {}
+        }
+        // cuBLASLt 13.1 has a message for this rule, which its manual lacks.
+        state.rule(
+            d.batches == 1
+                || self.training.aux.is_none_or(|(aux, stride)| stride >= aux.pitched_len()),
+            "the batch stride of GELU's input is at least its columns times its leading dimension",
+        )?;
         let is_illegal = (60..70).contains(&state.config.sm())
             && state.cublas_in(0..12_05_03)
             && d.batches > 1
@@ -81,34 +92,16 @@ impl Problem {
                 || (algorithm.splits > 1
                     && state.config.sm() >= 80
                     && state.cublas_in(0..12_00_00)));
-        let wrong_integers = d.format == Format::I32 && state.cublas_in(0..13_00_02);
         let result = state.spoiler(wrong_bias, "5104822")
             * state.spoiler(wrong_gelu, "of FP8 with GELU in place")
             * state.spoiler(wrong_sums, "of an input's bias gradient")
-            * state.spoiler(wrong_integers, "CUB-8874")
-            * self.algorithm_spoiler(state, algorithm);
+            * spoiler;
         let beta = match (m, n, self.ops) {
             (_, 1, [op, _]) => state.gemv_beta_spoiler(op, m),
             (1, _, [_, Op::Plain]) => state.gemv_beta_spoiler(Op::Transpose, n),
             _ => ONE,
         };
         Ok(Damage { result, beta })
-    }
-
-    fn algorithm_spoiler(&self, state: &mut State, algorithm: &Algorithm) -> Number {
-        if algorithm.id(state) != 66 {
-            return ONE;
-        }
-        let (k, splits) = (self.sizes()[2], i64::from(algorithm.splits));
-        let loses_remainder = k % splits != 0 && k / splits % Algorithm::STAGE_SIZE == 0;
-        let has_vast_line = self.layouts.iter().any(|layout| {
-            layout.as_input().leading.saturating_mul(layout.format.size() as i64) > i32::MAX.into()
-        });
-        // Tensor memory is not modelled. A second handle stands for another kernel that uses it.
-        let has_rival = state.config.sm() >= 100 && state.blas().lt_handles.len() > 1;
-        state.spoiler(loses_remainder && state.cublas_in(12_06_03..13_08_00), "6580689")
-            * state.spoiler(has_vast_line && state.cublas_in(12_06_03..13_02_02), "CUB-9572")
-            * state.spoiler(has_rival && state.cublas_in(12_08_00..13_02_02), "5807900")
     }
 }
 

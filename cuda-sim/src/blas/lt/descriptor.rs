@@ -81,6 +81,7 @@ impl Attribute for Layout {
 impl Attribute for Preference {
     const KIND: &str = "matmul preference";
     const TABLE: &[(Self, usize, u64)] = &[
+        (Self::CUBLASLT_MATMUL_PREF_SEARCH_MODE, 4, 0),
         (Self::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 8, 0),
         (Self::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4, 7),
         (Self::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 4, 256),

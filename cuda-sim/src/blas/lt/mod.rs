@@ -1,5 +1,6 @@
 //! cuBLASLt.
 
+pub(super) mod algorithm;
 mod defects;
 pub(super) mod descriptor;
 mod epilogue;
