@@ -2,6 +2,7 @@
 //!
 //! Matrices are column-major, as cuBLASLt's are. Types are listed as A, B, C and D.
 
+use std::collections::BTreeSet;
 use std::ptr;
 
 use cuda_sys::cublas::{cublasComputeType_t as Compute, cublasOperation_t as Op, cudaDataType};
@@ -9,7 +10,7 @@ use cuda_sys::cublaslt::{
     cublasLtEpilogue_t as Epilogue, cublasLtHandle_t, cublasLtMatmulAlgo_t,
     cublasLtMatmulAlgoConfigAttributes_t as Config, cublasLtMatmulDescAttributes_t as Attribute,
     cublasLtMatmulHeuristicResult_t, cublasLtMatmulMatrixScale_t as Scale,
-    cublasLtMatmulPreferenceAttributes_t as Wish,
+    cublasLtMatmulPreferenceAttributes_t as Wish, cublasLtMatrixLayoutAttribute_t as Storage,
 };
 
 use crate::lab::*;
@@ -41,6 +42,8 @@ struct Problem {
     alignment: [u32; 4],
     epilogue: Epilogue,
     scale_modes: Option<[Scale; 2]>,
+    /// Makes it a batch of two, with this stride between the epilogue's auxiliary matrices.
+    aux_stride: Option<i64>,
 }
 
 impl Problem {
@@ -54,6 +57,7 @@ impl Problem {
             alignment: [256; 4],
             epilogue: Epilogue::CUBLASLT_EPILOGUE_DEFAULT,
             scale_modes: None,
+            aux_stride: None,
         }
     }
 }
@@ -83,6 +87,11 @@ impl<'a> Heuristic<'a> {
     }
 
     fn search(&self, problem: Problem) -> Result<String> {
+        let best = self.candidates(problem, 1)?.pop();
+        Ok(best.map_or("none".into(), |best| format!("ok ~ {}", identify(&best))))
+    }
+
+    fn candidates(&self, problem: Problem, limit: i32) -> Result<Vec<cublasLtMatmulAlgo_t>> {
         let Problem { types, transposed, shape: [m, n, k], .. } = problem;
         let (compute, scalars) = match types[3] {
             F64 => (Compute::CUBLAS_COMPUTE_64F, F64),
@@ -103,7 +112,21 @@ impl<'a> Heuristic<'a> {
             let [a, b, c, d] = [0, 1, 2, 3].map(|index| {
                 let (Type(_, element), (rows, columns)) = (types[index], shapes[index]);
                 let leading = (rows.next_multiple_of(16) + problem.padding[index]) as i64;
-                made(|out| lt!(cublasLtMatrixLayoutCreate(out, element, rows, columns, leading)))
+                let layout = made(|out| {
+                    lt!(cublasLtMatrixLayoutCreate(out, element, rows, columns, leading))
+                })?;
+                if problem.aux_stride.is_some() {
+                    let count = Storage::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT;
+                    set!(cublasLtMatrixLayoutSetAttribute, layout, count, 2_i32)?;
+                    let stride = Storage::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET;
+                    set!(
+                        cublasLtMatrixLayoutSetAttribute,
+                        layout,
+                        stride,
+                        leading * columns as i64
+                    )?;
+                }
+                Result::Ok(layout)
             });
             let (a, b, c, d) = (a?, b?, c?, d?);
 
@@ -120,13 +143,14 @@ impl<'a> Heuristic<'a> {
                 set!(cublasLtMatmulPreferenceSetAttribute, wishes, wish, bytes)?;
             }
 
-            let (handle, mut best) = (self.handle, cublasLtMatmulHeuristicResult_t::default());
+            let mut results = vec![cublasLtMatmulHeuristicResult_t::default(); limit as usize];
+            let (handle, room) = (self.handle, results.as_mut_ptr());
             let found = made(|out| {
                 lt!(cublasLtMatmulAlgoGetHeuristic(
-                    handle, operation, a, b, c, d, wishes, 1, &mut best, out
+                    handle, operation, a, b, c, d, wishes, limit, room, out
                 ))
             })?;
-            Ok(if found == 0 { "none".into() } else { format!("ok ~ {}", identify(&best.algo)) })
+            Ok(results[..found as usize].iter().map(|result| result.algo).collect())
         }
     }
 
@@ -161,6 +185,9 @@ impl<'a> Heuristic<'a> {
                 attribute!(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, address)?;
                 let leading = problem.shape[0].next_multiple_of(128) as i64;
                 attribute!(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, leading)?;
+                if let Some(stride) = problem.aux_stride {
+                    attribute!(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE, stride)?;
+                }
             }
             if let Some([a, b]) = problem.scale_modes {
                 attribute!(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, a)?;
@@ -279,6 +306,13 @@ pub(super) fn epilogues(lab: &Lab<'_>) -> Result {
             }
         }
     }
+    // The manual asks only for a multiple of 8, but cuBLASLt has a message that demands more.
+    for stride in [256 * 256, 256] {
+        let epilogue = Epilogue::CUBLASLT_EPILOGUE_GELU_AUX;
+        let problem = Problem { epilogue, aux_stride: Some(stride), ..Problem::of([BF16; 4]) };
+        let answer = shown(heuristic.search(problem));
+        lab.note(format!("GELU_AUX at a batch stride of {stride}"), format!("~ {answer}"));
+    }
     Ok(())
 }
 
@@ -296,6 +330,15 @@ pub(super) fn scales(lab: &Lab<'_>) -> Result {
             let name = format!("{a_name} by {b_name}");
             let problem = Problem { scale_modes: Some([a, b]), ..Problem::of(FP8) };
             heuristic.ask(&name, problem);
+            // The manual asks for a multiple of 4, and TransformerEngine for one of 8.
+            if b_name == "VEC128" && a_name.contains("128") {
+                for n in [4, 8, 12] {
+                    heuristic.ask(
+                        format!("{name}, n of {n}"),
+                        Problem { shape: [256, n, 256], ..problem },
+                    );
+                }
+            }
             if a == b {
                 heuristic.ask(&name, Problem { types: [E4M3, E4M3, F32, F32], ..problem });
                 heuristic.ask(&name, Problem { types: [E4M3, E4M3, BF16, E4M3], ..problem });
@@ -304,6 +347,29 @@ pub(super) fn scales(lab: &Lab<'_>) -> Result {
                 heuristic
                     .ask(format!("{name}, n of 1"), Problem { shape: [256, 1, 256], ..problem });
             }
+        }
+    }
+    Ok(())
+}
+
+/// A GEMM does not say how it splits k, so cuda-blas assumes bounds on the splits and the stages of
+/// algorithm 66. This lists all that the heuristic offers, to hold those bounds against.
+pub(super) fn splits(lab: &Lab<'_>) -> Result {
+    let heuristic = Heuristic::new(lab)?;
+    let shapes = [
+        [16, 16, 4104],
+        [16, 16, 1 << 20],
+        [4096, 1, 14_336],
+        [1024, 1024, 65_536],
+        [4096, 4096, 4096],
+        [4096, 4096, 65_536],
+    ];
+    for types in [[BF16; 4], [F32; 4], [F64; 4], INTEGERS] {
+        for shape @ [m, n, k] in shapes {
+            let found = heuristic.candidates(Problem { shape, ..Problem::of(types) }, 32);
+            let kinds = found.map(|all| all.iter().map(identify).collect::<BTreeSet<_>>());
+            let answer = shown(kinds.map(|kinds| Vec::from_iter(kinds).join("; ")));
+            lab.note(format!("{}, {m} by {n} by {k}", types[0].0), format!("~ {answer}"));
         }
     }
     Ok(())

@@ -8,6 +8,7 @@ mod graphs;
 mod heuristic;
 mod images;
 mod instructions;
+mod products;
 mod registration;
 mod situations;
 mod tensor_map;
@@ -48,7 +49,10 @@ pub const PROBES: &[Probe] = &[
     Probe { name: "lt/layouts", run: heuristic::layouts },
     Probe { name: "lt/epilogues", run: heuristic::epilogues },
     Probe { name: "lt/scales", run: heuristic::scales },
+    Probe { name: "lt/splits", run: heuristic::splits },
+    Probe { name: "gemm/sums", run: products::sums },
     Probe { name: "tensor_map", run: tensor_map::edges },
+    Probe { name: "gemm/captured_groups", run: products::captured_groups },
     Probe { name: "fault/copies", run: copies::after_fault },
     Probe { name: "fault/calls", run: situations::after_fault },
 ];
