@@ -215,7 +215,8 @@ impl Declaration {
         let is_known = |(given, accepted): (Option<Describe>, &AtomicUsize)| {
             given.is_some_and(|describe| describe as usize == accepted.load(Relaxed))
         };
-        types.len() == self.accepted.len() && types.zip(&self.accepted).all(is_known)
+        // A kernel with no parameters has nowhere to note that a launch has passed.
+        !self.accepted.is_empty() && types.len() == self.accepted.len() && types.zip(&self.accepted).all(is_known)
     }
 
     pub(super) fn check_arguments(

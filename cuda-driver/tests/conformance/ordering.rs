@@ -40,6 +40,7 @@ fn gated_readers_do_not_wait_for_each_other() -> Result<()> {
     let gpu = gpu();
     let weights = gpu.first.upload(&[5])?;
     let (mut held, mut free) = (gpu.first.upload(&[0])?, gpu.second.upload(&[1])?);
+    gpu.first.synchronize()?;
     let _gate = close_gate(&gpu.first);
     gpu.mix.run(&gpu.first, &mut held, &weights)?;
     gpu.mix.run(&gpu.second, &mut free, &weights)?;

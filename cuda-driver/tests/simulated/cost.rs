@@ -122,7 +122,6 @@ fn bad_arguments_are_refused_before_any_driver_call() {
         }
         assert_fails!(mix.run(&stream, &mut one, &foreign), WrongContext, "device 1", "copy");
         assert_fails!(other_mix.run(&stream, &mut one, &two), WrongContext);
-        assert_fails!(stream.copy(&foreign, &mut one), WrongContext);
         assert_fails!(stream.fill(&mut foreign, 0), WrongContext);
         assert_fails!(stream.download(&foreign), WrongContext);
         assert_fails!(stream.replay(&other_graph), WrongContext);

@@ -82,6 +82,7 @@ fn a_foreign_stream_that_cannot_be_waited_for_is_an_error_with_nothing_queued() 
         // SAFETY: the default stream always exists.
         let legacy = unsafe { Stream::from_raw(ctx, std::ptr::null_mut()) }?;
         let buffer = legacy.upload(&[1_u32])?;
+        legacy.synchronize()?;
         let refusal = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
         (0..20).for_each(|_| sim.inject(Fault::next("cuStreamSynchronize", refusal)));
         assert_fails!(legacy.download(&buffer), Driver, "CAPTURE_IMPLICIT");
@@ -104,7 +105,7 @@ fn a_fault_from_a_raw_call_is_latched_by_check() {
 #[test]
 fn releases_that_may_synchronize_wait_for_the_end_of_a_capture() {
     simulate(Config::new().pools(false), |sim, ctx| {
-        let doomed = (ctx.stream()?.upload(&[0])?, ctx.alloc_pinned::<u8>(1)?, load_module(ctx)?);
+        let doomed = (ctx.stream()?.alloc_zeroed::<u8>(1)?, ctx.alloc_pinned::<u8>(1)?, load_module(ctx)?);
         let held = || {
             let kinds = [Resource::DeviceMemory, Resource::PinnedMemory, Resource::Module];
             kinds.map(|kind| sim.ledger().count(kind))
@@ -187,12 +188,12 @@ fn every_sticky_code_is_fatal_and_others_are_not() {
 fn a_drop_that_cannot_prove_completion_leaks_and_troubles_no_other_call() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
-        let (device, mut pinned) = (stream.upload(&[1_u8])?, ctx.alloc_pinned(1)?);
+        let (device, mut pinned) = (stream.alloc_zeroed::<u8>(1)?, ctx.alloc_pinned(1)?);
         stream.copy(&device, &mut pinned)?;
         sim.inject(Fault::next("cuEventSynchronize", UNKNOWN));
         drop(pinned);
         assert_eq!(sim.ledger().count(Resource::PinnedMemory), 1);
-        assert_eq!(stream.download(&device)?, [1]);
+        assert_eq!(stream.download(&device)?, [0]);
         Ok(())
     });
 }

@@ -24,7 +24,7 @@ fn a_gpu_that_falls_off_the_bus_is_a_fatal_error_of_whichever_call_meets_it() {
     type Wait = fn(&Stream, &mut Buffer<u32>) -> Result<()>;
     let waits: [Wait; 7] = [
         |stream, buffer| stream.download(buffer).map(drop),
-        |stream, buffer| stream.upload_into(&[1], buffer),
+        |stream, _| stream.upload(&vec![0_u8; 2 << 20]).map(drop),
         |stream, buffer| stream.context().stream()?.download_into(buffer, &mut [0]),
         |stream, _| stream.synchronize(),
         |stream, _| stream.context().synchronize(),

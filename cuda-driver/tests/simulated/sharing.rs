@@ -70,6 +70,7 @@ fn memory_is_given_away_with_and_without_pools() {
             let mut buffer = stream.upload(&[1])?;
             assert_fails!(buffer.take_raw(&far), WrongContext);
             let address = buffer.take_raw(&stream)?;
+            stream.synchronize()?;
             drop((buffer, stream));
             assert_eq!(ctx.memory_pool().stats()?.in_use, 0);
             assert_eq!(sim.ledger().count(Resource::DeviceMemory), 1);
