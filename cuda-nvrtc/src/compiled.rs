@@ -30,10 +30,10 @@ impl Artifact {
         self.dependencies.iter().all(Dependency::holds)
     }
 
-    /// Adds pairs of a symbol and a C++ name, for its kernels and variables.
-    pub(crate) fn add_names(&self, names: &mut Vec<(String, String)>) {
-        names.extend(self.symbols.kernels.iter().map(|it| (it.clone(), demangle::name(it))));
-        names.append(&mut variables::names(self));
+    /// Pairs of a symbol and a C++ name, for its kernels and variables.
+    pub(crate) fn names(&self) -> impl Iterator<Item = (String, String)> {
+        let kernels = self.symbols.kernels.iter().map(|it| (it.clone(), demangle::name(it)));
+        kernels.chain(variables::names(self))
     }
 }
 

@@ -152,12 +152,12 @@ impl Compiler {
     fn run_here(&self, job: &Job<'_>) -> Result<Output> {
         let api = self.nvrtc.api();
         let program = Handle::create(self, job)?;
-        let expressions = Strings::new(&mut job.expressions.iter().map(String::as_str))?;
+        let expressions = Strings::new(job.expressions.iter())?;
         for &expression in &expressions.pointers {
             // SAFETY: the program is live, and the string ends with a NUL.
             self.check(unsafe { function(&api.nvrtcAddNameExpression)?(program.raw, expression) })?;
         }
-        let flags = Strings::new(&mut job.flags.iter().map(String::as_str))?;
+        let flags = Strings::new(job.flags.iter())?;
         let compile = function(&api.nvrtcCompileProgram)?;
         // SAFETY: the program is live, and the array holds `count` strings.
         let result = unsafe { compile(program.raw, flags.count, flags.pointers.as_ptr()) };
@@ -181,9 +181,9 @@ impl Compiler {
             if job.flags.iter().any(|flag| flag == LTO_FLAG) {
                 output.lto_ir = program.bytes(&api.nvrtcGetLTOIRSize, &api.nvrtcGetLTOIR)?;
             }
-            for expression in &expressions.owned {
-                output.lowered_names.push(program.lowered_name(expression)?);
-            }
+            let lowered =
+                expressions.owned.iter().map(|expression| program.lowered_name(expression));
+            output.lowered_names = lowered.collect::<Result<_>>()?;
             output.pch_heap_needed = program.pch_heap_needed();
         }
         Ok(output)
@@ -235,13 +235,11 @@ pub(crate) struct Strings {
 }
 
 impl Strings {
-    pub(crate) fn new(texts: &mut dyn Iterator<Item = &str>) -> Result<Self> {
+    pub(crate) fn new(texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Self> {
         let refuse =
             |why: &dyn fmt::Display| Error::invalid_argument(format!("cannot call NVRTC: {why}"));
-        let mut owned = Vec::new();
-        for text in texts {
-            owned.push(CString::new(text).map_err(|cause| refuse(&cause))?);
-        }
+        let owned: Result<Vec<_>, _> = texts.map(|text| CString::new(text.as_ref())).collect();
+        let owned = owned.map_err(|cause| refuse(&cause))?;
         let count = c_int::try_from(owned.len()).map_err(|cause| refuse(&cause))?;
         Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), owned, count })
     }
@@ -260,9 +258,9 @@ struct Handle<'a> {
 impl<'a> Handle<'a> {
     fn create(compiler: &'a Compiler, job: &Job<'_>) -> Result<Self> {
         let api = compiler.nvrtc.api();
-        let main = Strings::new(&mut [job.source, job.name].into_iter())?;
-        let names = Strings::new(&mut job.headers.iter().map(|(name, _)| name.as_str()))?;
-        let texts = Strings::new(&mut job.headers.iter().map(|(_, text)| text.as_str()))?;
+        let main = Strings::new([job.source, job.name].into_iter())?;
+        let names = Strings::new(job.headers.iter().map(|(name, _)| name))?;
+        let texts = Strings::new(job.headers.iter().map(|(_, text)| text))?;
         let mut raw = ptr::null_mut();
         // SAFETY: both arrays hold `count` strings, and NVRTC copies all that it is given.
         compiler.check(unsafe {

@@ -21,10 +21,10 @@ const MAX_ECHOED_BYTES: usize = 8192;
 
 /// The option that turns that echo off, if a line is too long and `flags` leave it open.
 pub(crate) fn log_option(inputs: &Inputs, version: Version, flags: &[String]) -> Option<String> {
-    let has_long_line = |text: &str| text.lines().any(|line| line.len() > MAX_ECHOED_BYTES);
+    let mut lines = inputs.files.iter().flat_map(|file| file.text.lines());
     let is_open =
         version >= Version::new(12, 6) && !flags.iter().any(|it| it.contains("-brief-diag"));
-    (is_open && inputs.files.iter().any(|file| has_long_line(&file.text)))
+    (is_open && lines.any(|line| line.len() > MAX_ECHOED_BYTES))
         .then(|| "--brief-diagnostics=true".into())
 }
 

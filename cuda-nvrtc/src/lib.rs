@@ -48,7 +48,6 @@ mod pipeline;
 mod program;
 mod recipe;
 mod short_names;
-mod sorted;
 mod source;
 mod stand_ins;
 mod target;

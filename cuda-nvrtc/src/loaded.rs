@@ -7,7 +7,6 @@ use crate::failures::{Failures, Goal};
 use crate::kernels::signature::{self, Parameter};
 use crate::kernels::{self, Symbols, demangle, variables};
 use crate::recipe::Recipe;
-use crate::sorted::distinct;
 use crate::unit::check_expression;
 use crate::{Error, ErrorKind, Result, Severity, link};
 
@@ -123,7 +122,7 @@ impl Loaded {
     /// Whether a file has changed since the program was loaded. All builds read the same files, so
     /// only the first is checked.
     fn is_stale(&self) -> bool {
-        self.builds.first().is_some_and(|build| !build.artifacts.iter().all(Artifact::is_current))
+        !self.builds.iter().take(1).flat_map(|build| &build.artifacts).all(Artifact::is_current)
     }
 
     /// A module with variables stays, or kernels taken before and after would not share them.
@@ -291,19 +290,20 @@ impl Loaded {
     }
 
     fn unknown(&self, recipe: &Recipe, name: &str) -> Error {
-        let (mut names, wanted) = (Vec::new(), kernels::canonical(name));
-        for artifact in &self.builds[0].artifacts {
-            names.extend(artifact.symbols.kernels.iter().map(|entry| demangle::name(entry)));
-            for template in artifact.declarations.kernels.iter().filter(|it| it.is_template) {
-                if template.visible_name() == wanted {
-                    return name_error(format!(
-                        "`{name}` is a template. Give its arguments, as in `{name}<float>`."
-                    ));
-                }
-                names.push(template.visible_name() + "<...>");
-            }
+        let artifacts = &self.builds[0].artifacts;
+        let entries = artifacts.iter().flat_map(|artifact| &artifact.symbols.kernels);
+        let mut names: Vec<_> = entries.map(|entry| demangle::name(entry)).collect();
+        let declared = artifacts.iter().flat_map(|artifact| &artifact.declarations.kernels);
+        let templates: Vec<_> =
+            declared.filter(|d| d.is_template).map(|d| d.visible_name()).collect();
+        if templates.contains(&kernels::canonical(name)) {
+            return name_error(format!(
+                "`{name}` is a template. Give its arguments, as in `{name}<float>`."
+            ));
         }
-        let names = distinct(names);
+        names.extend(templates.iter().map(|template| format!("{template}<...>")));
+        names.sort();
+        names.dedup();
         let known = match names.is_empty() {
             true => "It has no `__global__` function at all.".into(),
             false => format!("Its kernels are: {}.", names.join(", ")),

@@ -11,7 +11,6 @@ use crate::kernels::probe::Probe;
 use crate::kernels::{Declarations, Symbols};
 use crate::options::CommandLine;
 use crate::short_names::ShortNames;
-use crate::sorted::sorted;
 use crate::source::{directives, lexer};
 use crate::stand_ins::StandIns;
 use crate::target::Target;
@@ -129,12 +128,14 @@ impl Build<'_> {
     }
 
     fn environment(&self) -> Vec<(String, String)> {
-        let variables = env::vars_os().filter_map(|(name, value)| {
-            let name = name.into_string().ok()?;
-            let is_read = COMPILER_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
-            is_read.then(|| (name, format!("{value:?}")))
-        });
-        let mut variables = sorted(variables.collect());
+        let mut variables: Vec<(String, String)> = env::vars_os()
+            .filter_map(|(name, value)| {
+                let name = name.into_string().ok()?;
+                let is_read = COMPILER_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
+                is_read.then(|| (name, format!("{value:?}")))
+            })
+            .collect();
+        variables.sort();
         // Debug and line information hold the working directory, and a raw option may ask for them.
         let options = &self.request.unit.options;
         if options.debug || options.line_info || !options.raw.is_empty() {
@@ -177,7 +178,8 @@ impl Build<'_> {
         };
         let untraceable = self.command_line.untraceable.clone().or_else(|| {
             let appends = env::var_os("NVRTC_APPEND_FLAGS").is_some_and(|flags| !flags.is_empty());
-            if unit.expressions.iter().any(|text| directives::scan(text).reads_clock) {
+            let mut words = unit.expressions.iter().flat_map(|text| lexer::lines(text).flatten());
+            if words.any(|word| directives::is_clock_macro(word.text)) {
                 return Some("a name expression uses the date or the time".into());
             }
             appends.then(|| "NVRTC_APPEND_FLAGS is set".into())
@@ -270,10 +272,8 @@ impl Build<'_> {
         };
         let mut output = match self.request.precompiled_headers {
             Some(shared) if compiler.has_precompiled_headers() && inputs.untraceable.is_none() => {
-                let mut preamble = Vec::new();
-                for line in lexer::lines(&source).take_while(|line| lexer::is_directive(line)) {
-                    preamble.append(&mut lexer::texts(&line));
-                }
+                let preamble = lexer::lines(&source).take_while(|line| lexer::is_directive(line));
+                let preamble: Vec<_> = preamble.flatten().map(|token| token.text).collect();
                 let headers = &headers[..header_count];
                 let fingerprint =
                     hash(&(job.name, preamble, headers, job.flags, &inputs.dependencies));

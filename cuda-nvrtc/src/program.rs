@@ -231,7 +231,6 @@ impl Program {
     ///
     /// `sm_80` gives a CUBIN for 8.x devices, and PTX for those and all later ones. `compute_80`
     /// gives only the PTX.
-    #[inline]
     pub fn bundle(&self, architectures: &[&str]) -> Result<Bundle> {
         bundle::collect(&self.recipe, architectures)
     }

@@ -14,16 +14,16 @@ impl ShortNames {
     pub(crate) fn new(inputs: &Inputs) -> Self {
         let names = inputs.files.iter().map(|file| &file.name);
         let mut taken: HashSet<String> = names.clone().cloned().collect();
-        let mut short_names = HashMap::new();
-        for (index, name) in names.enumerate().filter(|(_, name)| Path::new(name).is_absolute()) {
+        let paths = names.enumerate().filter(|(_, name)| Path::new(name).is_absolute());
+        let shorten = |(index, name): (usize, &String)| {
             let mut short = file_name(name).to_owned();
             // Each must be unique, or the log could not be restored.
             while !taken.insert(short.clone()) {
                 short = format!("{index}/{short}");
             }
-            short_names.insert(name.clone(), short);
-        }
-        Self(short_names)
+            (name.clone(), short)
+        };
+        Self(paths.map(shorten).collect())
     }
 
     /// Renames the file `name`, and leaves its lines' numbers as they are.
@@ -38,8 +38,7 @@ impl ShortNames {
         if self.0.is_empty() {
             return;
         }
-        let full: HashMap<_, _> =
-            self.0.iter().map(|(name, short)| (short.clone(), name.clone())).collect();
+        let full: HashMap<_, _> = self.0.iter().map(|(name, short)| (&**short, name)).collect();
         let restore = |line: &str| {
             let (short, _) = line.split_once("): ")?.0.rsplit_once('(')?;
             Some(format!("{}{}", full.get(short)?, &line[short.len()..]))

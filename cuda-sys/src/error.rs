@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::Version;
-use crate::lists::sort_by_key;
 use crate::search::Reason;
 
 /// A place or a file that the search tried, and why it went on.
@@ -51,7 +50,7 @@ impl fmt::Display for Attempt {
 pub(crate) fn digest(tried: &[Attempt]) -> Vec<String> {
     let (files, mut places): (Vec<_>, Vec<_>) = tried.iter().partition(|it| it.is_of_a_file);
     let mut lines: Vec<String> = files.iter().map(ToString::to_string).collect();
-    sort_by_key(&mut places, |attempt| attempt.reason());
+    places.sort_by_key(|attempt| attempt.reason());
     for group in places.chunk_by(|a, b| a.reason == b.reason) {
         let names: Vec<&str> = group.iter().map(|attempt| attempt.place()).collect();
         lines.push(format!("{}: {}", group[0].reason(), names.join(", ")));

@@ -40,7 +40,6 @@ pub mod cublaslt;
 pub mod driver;
 mod error;
 mod library;
-mod lists;
 #[cfg(feature = "nccl")]
 pub mod nccl;
 #[cfg(feature = "nvjitlink")]

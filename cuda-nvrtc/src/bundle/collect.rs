@@ -7,13 +7,11 @@ use crate::compiled::Artifact;
 use crate::includes::dependencies::State;
 use crate::kernels::{canonical, demangle, variables};
 use crate::recipe::Recipe;
-use crate::sorted::{distinct, sorted};
 use crate::source::text;
 use crate::target::{Architecture, Target};
 use crate::unit::{Source, Unit};
 use crate::{Error, ErrorKind, Result, link};
 
-#[inline]
 pub(crate) fn collect(recipe: &Recipe, architectures: &[&str]) -> Result<Bundle> {
     let architectures = architectures.iter().copied().map(Architecture::parse);
     let mut architectures = architectures.collect::<Result<Vec<_>>>()?;
@@ -28,11 +26,11 @@ pub(crate) fn collect(recipe: &Recipe, architectures: &[&str]) -> Result<Bundle>
     let slices = architectures.into_iter().map(|it| slice(&recipe, it, &mut origin));
     let mut slices = slices.collect::<Result<Vec<_>>>()?;
     name_overloads_alike(&mut slices);
-    origin.paths = distinct(origin.paths);
+    origin.paths.sort();
+    origin.paths.dedup();
     Ok(Bundle::new(slices, origin))
 }
 
-#[inline]
 fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Result<Slice> {
     let target = Target::Named(architecture.name.clone());
     let (mut artifacts, mut kernels, mut variables) = (Vec::new(), Vec::new(), Vec::new());
@@ -61,7 +59,6 @@ fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Re
 }
 
 /// Where `#if` leaves a kernel alone with its name, it keeps the cast that names it elsewhere.
-#[inline]
 fn name_overloads_alike(slices: &mut [Slice]) {
     let entries = slices.iter().flat_map(|slice| &slice.kernels);
     let casts: HashMap<_, _> = entries
@@ -75,7 +72,6 @@ fn name_overloads_alike(slices: &mut [Slice]) {
 }
 
 /// Where the user's headers may be.
-#[inline]
 fn folders(unit: &Unit) -> Result<Vec<String>> {
     let mut folders = unit.options.command_line()?.include_dirs;
     if let Source::File(path) = &unit.source {
@@ -87,7 +83,6 @@ fn folders(unit: &Unit) -> Result<Vec<String>> {
 }
 
 impl Origin {
-    #[inline]
     fn add(&mut self, artifact: &Artifact) {
         let dependencies = artifact.dependencies.iter().chain([&artifact.builtins]);
         let files =
@@ -100,7 +95,6 @@ impl Origin {
     }
 }
 
-#[inline]
 fn entries(recipe: &Recipe, unit: usize, artifact: &Artifact) -> Result<Vec<Entry>> {
     let expressions = &recipe.units[unit].expressions;
     let symbols = artifact.symbols.kernels.iter();
@@ -117,7 +111,6 @@ fn entries(recipe: &Recipe, unit: usize, artifact: &Artifact) -> Result<Vec<Entr
     Ok(entries)
 }
 
-#[inline]
 fn entry(artifact: &Artifact, expressions: &[String], symbol: &String) -> Entry {
     let symbols = &artifact.symbols;
     let demangled = demangle::name(symbol);
@@ -126,7 +119,8 @@ fn entry(artifact: &Artifact, expressions: &[String], symbol: &String) -> Entry 
     let mut names: Vec<_> = written.filter(|it| !it.contains('(')).map(|it| plain(it)).collect();
     // An `extern "C"` kernel's symbol lacks its namespace, so that is among these.
     let known = symbols.names.iter().filter(|(_, all)| all.contains(symbol));
-    let others = sorted(known.map(|(name, _)| name.clone()).collect());
+    let mut others: Vec<_> = known.map(|(name, _)| name.clone()).collect();
+    others.sort();
     let cast = is_overloaded(artifact, &demangled).then(|| demangle::cast(symbol)).flatten();
     names.extend([demangled].into_iter().chain(cast).chain(others));
     let mut seen = HashSet::new();
@@ -135,12 +129,10 @@ fn entry(artifact: &Artifact, expressions: &[String], symbol: &String) -> Entry 
 }
 
 /// `ns::k<int>` for `&::ns::k<int>`.
-#[inline]
 fn plain(expression: &str) -> String {
     expression.trim_start_matches(|c: char| "&:".contains(c) || c.is_whitespace()).trim_end().into()
 }
 
-#[inline]
 fn is_overloaded(artifact: &Artifact, name: &str) -> bool {
     artifact.symbols.named(name).len() > 1
 }
@@ -149,7 +141,6 @@ fn unnamed<T>(parameters: Option<Vec<T>>) -> Option<Vec<(String, T)>> {
     Some(parameters?.into_iter().map(|parameter| (String::new(), parameter)).collect())
 }
 
-#[inline]
 fn probe(
     recipe: &Recipe,
     unit: usize,
@@ -172,7 +163,6 @@ fn probe(
 }
 
 /// The scan of the source keeps one declaration for a name, so overloads are left without.
-#[inline]
 fn name_parameters(entry: &mut Entry, artifact: &Artifact) {
     let name = &entry.names[0];
     let declaration = artifact.declarations.find(name).filter(|_| !is_overloaded(artifact, name));

@@ -4,13 +4,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::{Bundle, rust};
-use crate::sorted::distinct;
 use crate::{Error, ErrorKind, Result};
 
 /// The variables that choose a compiler outright.
 const VARIABLES: [&str; 4] = ["CUDA_SAFE_NVRTC", "CUDA_SAFE_NVJITLINK", "CUDA_HOME", "CUDA_PATH"];
 
-#[inline]
 pub(super) fn embed(bundle: &Bundle, file: &Path) -> Result<()> {
     let refuse = |why: &str| Error::invalid_argument(format!("cannot embed as {file:?}: {why}"));
     let path = match env::var_os("OUT_DIR") {
@@ -31,7 +29,6 @@ pub(super) fn embed(bundle: &Bundle, file: &Path) -> Result<()> {
     Ok(())
 }
 
-#[inline]
 fn instructions(bundle: &Bundle) -> Result<String> {
     let mut lines = String::new();
     for path in &bundle.origin.paths {
@@ -49,14 +46,15 @@ fn instructions(bundle: &Bundle) -> Result<String> {
     }
     let entries = bundle.slices.iter().flat_map(|slice| &slice.kernels);
     let unread = entries.filter(|it| it.parameters.is_none()).map(|it| it.unreadable());
-    let unread = distinct(unread.collect());
+    let mut unread: Vec<_> = unread.collect();
+    unread.sort();
+    unread.dedup();
     for warning in bundle.warnings().iter().map(ToString::to_string).chain(unread) {
         lines.extend(warning.lines().map(|line| format!("cargo::warning={line}\n")));
     }
     Ok(lines)
 }
 
-#[inline]
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::write(path, bytes).map_err(|cause| {
         let message = format!("cannot write {}: {cause}", path.display());

@@ -33,7 +33,6 @@ const CLASSES: [Class; 10] = [
     Class::E5M2,
 ];
 
-#[inline]
 pub(super) fn encode(slices: &[Slice]) -> Vec<u8> {
     let mut body = Writer(Vec::new());
     body.list(slices, Writer::slice);
@@ -42,7 +41,6 @@ pub(super) fn encode(slices: &[Slice]) -> Vec<u8> {
     [MAGIC, &VERSION.to_le_bytes()[..], &checksum, &length, &body].concat()
 }
 
-#[inline]
 pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     let refuse =
         |why: &str| Error::new(ErrorKind::Bundle, format!("cannot read the bundle: {why}"));
@@ -79,7 +77,6 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
 struct Writer(Vec<u8>);
 
 impl Writer {
-    #[inline]
     fn number(&mut self, value: usize) {
         self.0.extend((value as u64).to_le_bytes());
     }
@@ -88,7 +85,6 @@ impl Writer {
         self.0.push(known.iter().position(|known| *known == value).unwrap_or(0) as u8);
     }
 
-    #[inline]
     fn bytes(&mut self, bytes: impl AsRef<[u8]>) {
         self.number(bytes.as_ref().len());
         self.0.extend(bytes.as_ref());
@@ -99,7 +95,6 @@ impl Writer {
         items.iter().for_each(|item| write(self, item));
     }
 
-    #[inline]
     fn slice(&mut self, slice: &Slice) {
         self.bytes(&slice.architecture.name);
         self.list(&slice.codes, Self::code);
@@ -110,14 +105,12 @@ impl Writer {
         });
     }
 
-    #[inline]
     fn code(&mut self, code: &Code) {
         self.tag(&FORMATS, code.format);
         self.tag(&FLAGS, code.needs_linking);
         self.list(&code.images, |out, image| out.bytes(image));
     }
 
-    #[inline]
     fn entry(&mut self, entry: &Entry) {
         self.bytes(&entry.symbol);
         self.list(&entry.names, |out, name| out.bytes(name));
@@ -125,7 +118,6 @@ impl Writer {
         entry.parameters.iter().for_each(|parameters| self.list(parameters, Self::parameter));
     }
 
-    #[inline]
     fn parameter(&mut self, (name, parameter): &(String, Parameter)) {
         self.bytes(name);
         self.bytes(&parameter.name);
@@ -142,7 +134,6 @@ impl<'a> Reader<'a> {
         self.0.split_off(..N)?.try_into().ok()
     }
 
-    #[inline]
     fn number(&mut self) -> Option<usize> {
         u64::from_le_bytes(self.array()?).try_into().ok()
     }
@@ -151,27 +142,20 @@ impl<'a> Reader<'a> {
         known.get(usize::from(*self.0.split_off_first()?)).copied()
     }
 
-    #[inline]
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = self.number()?;
         self.0.split_off(..length)
     }
 
-    #[inline]
     fn text(&mut self) -> Option<String> {
         str::from_utf8(self.bytes()?).ok().map(String::from)
     }
 
     /// The count reserves no memory. Each item takes bytes, so a false count soon runs out of them.
     fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        let mut items = Vec::new();
-        for _ in 0..self.number()? {
-            items.push(read(self)?);
-        }
-        Some(items)
+        (0..self.number()?).map(|_| read(self)).collect()
     }
 
-    #[inline]
     fn slice(&mut self) -> Option<Slice> {
         Some(Slice {
             architecture: Architecture::parse(&self.text()?).ok()?,
@@ -181,7 +165,6 @@ impl<'a> Reader<'a> {
         })
     }
 
-    #[inline]
     fn code(&mut self) -> Option<Code> {
         let (format, needs_linking) = (self.tag(&FORMATS)?, self.tag(&FLAGS)?);
         let images = self.list(|input| input.bytes().map(Box::from))?;
@@ -189,7 +172,6 @@ impl<'a> Reader<'a> {
         is_valid.then_some(Code { format, needs_linking, images })
     }
 
-    #[inline]
     fn entry(&mut self) -> Option<Entry> {
         Some(Entry {
             symbol: self.text()?,
@@ -198,7 +180,6 @@ impl<'a> Reader<'a> {
         })
     }
 
-    #[inline]
     fn parameter(&mut self) -> Option<(String, Parameter)> {
         let name = self.text()?;
         let parameter = Parameter {
@@ -214,7 +195,6 @@ impl<'a> Reader<'a> {
 }
 
 /// The CRC-32 of zlib and PNG.
-#[inline]
 fn crc32(bytes: &[u8]) -> u32 {
     let shift = |crc: u32, _| crc >> 1 ^ (0xedb8_8320 * (crc & 1));
     let table: [u32; 256] = std::array::from_fn(|byte| (0..8).fold(byte as u32, shift));

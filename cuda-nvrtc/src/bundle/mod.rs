@@ -1,7 +1,4 @@
 //! Programs that are compiled ahead of time, and load with no NVRTC.
-//!
-//! A build script makes bundles, a program loads them, and many crates do neither. So these functions
-//! are `#[inline]`: only a crate that calls them spends time on their machine code.
 
 mod collect;
 mod embed;
@@ -18,7 +15,6 @@ use cuda_driver::{Context, Dynamic, Kernel, Module, Signature};
 use crate::code::{self, Code};
 use crate::kernels::signature::{self, Parameter};
 use crate::kernels::{canonical, checked};
-use crate::sorted::{distinct, sorted};
 use crate::target::Architecture;
 use crate::{Diagnostic, Error, ErrorKind, Result};
 
@@ -76,7 +72,6 @@ struct Entry {
 }
 
 impl Bundle {
-    #[inline]
     fn new(slices: Vec<Slice>, origin: Origin) -> Self {
         Self { slices, origin, loaded: Mutex::default() }
     }
@@ -91,13 +86,11 @@ impl Bundle {
     /// The bytes come from a source that is trusted as far as the program's own executable is. The
     /// checksum catches accidents, but anyone can forge it, and once the bundle is loaded the driver
     /// trusts the sizes inside a CUBIN. [`embed`](Self::embed) needs no `unsafe` of its user.
-    #[inline]
     pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
         Ok(Self::new(format::decode(bytes)?, Origin::default()))
     }
 
     /// The bundle as a file holds it. The manual's page on shipping kernels has the format.
-    #[inline]
     pub fn to_bytes(&self) -> Vec<u8> {
         format::encode(&self.slices)
     }
@@ -113,7 +106,6 @@ impl Bundle {
     /// program.bundle(&["sm_80", "sm_90"])?.embed("kernels.rs")?;
     /// # Ok::<(), cuda_nvrtc::Error>(())
     /// ```
-    #[inline]
     pub fn embed(&self, file: impl AsRef<Path>) -> Result<()> {
         embed::embed(self, file.as_ref())
     }
@@ -134,7 +126,6 @@ impl Bundle {
 
     /// The kernel with this C++ name, whose launches are checked as those of
     /// [`Program::checked_kernel`](crate::Program::checked_kernel) are.
-    #[inline]
     pub fn checked_kernel(&self, context: &Context, name: &str) -> Result<Kernel<Dynamic>> {
         let (slice, module) = self.load(context)?;
         let entry = slice.find(name)?;
@@ -143,25 +134,21 @@ impl Bundle {
     }
 
     /// The bundle's module in this context, through which to reach its variables.
-    #[inline]
     pub fn module(&self, context: &Context) -> Result<Module> {
         Ok(self.load(context)?.1)
     }
 
     /// The C++ names of its kernels, for any architecture, in order.
-    #[inline]
     pub fn kernel_names(&self) -> Vec<String> {
-        kernel_names(&self.slices)
+        names_of(self.slices.iter().flat_map(|slice| &slice.kernels))
     }
 
     /// The compiler's warnings. They are not stored, so a bundle that was read from bytes has none.
-    #[inline]
     pub fn warnings(&self) -> &[Diagnostic] {
         &self.origin.warnings
     }
 
     /// The lock is held while loading, so that threads that race share one module.
-    #[inline]
     fn load(&self, context: &Context) -> Result<(&Slice, Module)> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((index, module)) = loaded.iter().find(|(_, it)| it.context() == context) {
@@ -180,17 +167,16 @@ impl Bundle {
     }
 
     /// The code that runs on `device`, best first, each with the index of its slice.
-    #[inline]
     fn codes_for(&self, device: u32) -> Result<Vec<(usize, &Code)>> {
-        let mut ranks = Vec::new();
-        for (index, Slice { architecture, codes, .. }) in self.slices.iter().enumerate() {
-            for (place, code) in codes.iter().enumerate() {
-                if architecture.runs_on(device, code.format) {
-                    ranks.push((code.format, Reverse(architecture.rank()), index, place));
-                }
-            }
-        }
-        if ranks.is_empty() {
+        let slices = self.slices.iter().enumerate();
+        let mut codes: Vec<_> = slices
+            .flat_map(|(index, slice)| slice.codes.iter().map(move |code| (index, code)))
+            .filter(|(index, code)| self.slices[*index].architecture.runs_on(device, code.format))
+            .collect();
+        codes.sort_by_key(|(index, code)| {
+            (code.format, Reverse(self.slices[*index].architecture.rank()))
+        });
+        if codes.is_empty() {
             let message = format!(
                 "the bundle has no code for compute capability {}.{}. It was made for {}. Make it \
                  again with sm_{device} among its architectures.",
@@ -200,12 +186,9 @@ impl Bundle {
             );
             return Err(Error::new(ErrorKind::Architecture, message));
         }
-        let code =
-            |&(.., index, place): &(_, _, usize, usize)| (index, &self.slices[index].codes[place]);
-        Ok(sorted(ranks).iter().map(code).collect())
+        Ok(codes)
     }
 
-    #[inline]
     fn architectures(&self) -> Vec<&str> {
         self.slices.iter().map(|slice| slice.architecture.name.as_str()).collect()
     }
@@ -213,17 +196,14 @@ impl Bundle {
 
 impl Slice {
     /// Pairs of a symbol and a name, for kernels and variables.
-    #[inline]
-    fn names(&self) -> Vec<(String, String)> {
-        let mut names = Vec::new();
-        for entry in &self.kernels {
-            names.extend(entry.names.iter().map(|name| (entry.symbol.clone(), name.clone())));
-        }
-        names.extend_from_slice(&self.variables);
-        names
+    fn names(&self) -> impl Iterator<Item = (String, String)> {
+        let kernels = self
+            .kernels
+            .iter()
+            .flat_map(|entry| entry.names.iter().map(|name| (entry.symbol.clone(), name.clone())));
+        kernels.chain(self.variables.iter().cloned())
     }
 
-    #[inline]
     fn find(&self, name: &str) -> Result<&Entry> {
         let wanted = canonical(name);
         let is_named = |entry: &&Entry| {
@@ -239,7 +219,7 @@ impl Slice {
             [] => format!(
                 "the bundle has no kernel `{name}` for {}. Its kernels are: {}.{}",
                 self.architecture.name,
-                kernel_names(std::slice::from_ref(self)).join(", "),
+                names_of(self.kernels.iter()).join(", "),
                 if name.contains('<') { " A template needs `Program::instantiate`." } else { "" },
             ),
             ref overloads => {
@@ -253,13 +233,11 @@ impl Slice {
 
 impl Entry {
     /// What tells it from its overloads.
-    #[inline]
     fn exact_name(&self) -> &str {
         self.names.iter().find(|name| name.starts_with("static_cast")).unwrap_or(&self.symbol)
     }
 
     /// The names of its parameters, and their types.
-    #[inline]
     fn declaration(&self) -> Result<(Vec<String>, Vec<Parameter>)> {
         let parameters = self
             .parameters
@@ -268,7 +246,6 @@ impl Entry {
         Ok(parameters.iter().cloned().unzip())
     }
 
-    #[inline]
     fn unreadable(&self) -> String {
         format!(
             "the declaration of `{}` could not be read when the bundle was made. Give its full C++ \
@@ -279,17 +256,14 @@ impl Entry {
     }
 }
 
-#[inline]
-fn kernel_names(slices: &[Slice]) -> Vec<String> {
-    let mut names = Vec::new();
-    for slice in slices {
-        names.extend(slice.kernels.iter().map(|entry| entry.names[0].clone()));
-    }
-    distinct(names)
+fn names_of<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<String> {
+    let mut names: Vec<_> = entries.map(|entry| entry.names[0].clone()).collect();
+    names.sort();
+    names.dedup();
+    names
 }
 
 impl fmt::Debug for Bundle {
-    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Bundle")
             .field("architectures", &self.architectures())

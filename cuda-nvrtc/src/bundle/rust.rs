@@ -37,7 +37,6 @@ struct Declaration<'a> {
     parameters: &'a [(String, Parameter)],
 }
 
-#[inline]
 pub(super) fn generate(slices: &[Slice], bundle_file: &str) -> Result<String> {
     let mut overloaded = HashSet::new();
     for slice in slices {
@@ -71,7 +70,6 @@ pub fn bundle() -> ::cuda_safe::nvrtc::Result<&'static ::cuda_safe::nvrtc::Bundl
 }
 
 impl<'a> Scope<'a> {
-    #[inline]
     fn add(&mut self, entry: &'a Entry, is_overloaded: bool, architecture: &'a str) -> Result<()> {
         let Some(parameters) = &entry.parameters else { return Ok(()) };
         let full_name = entry.names[0].as_str();
@@ -103,7 +101,6 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    #[inline]
     fn source(&self, depth: usize) -> Result<String> {
         let mut source = String::new();
         for (rust_name, kernel) in &self.kernels {
@@ -121,7 +118,6 @@ impl<'a> Scope<'a> {
     }
 }
 
-#[inline]
 fn clash(first: &str, second: &str, rust_name: &str) -> Error {
     let message = format!(
         "`{first}` and `{second}` would both be `{rust_name}` in Rust. Rename one of them."
@@ -139,14 +135,12 @@ struct Generic {
 }
 
 impl Declaration<'_> {
-    #[inline]
     fn cpp_parameters(&self) -> String {
         let declared = self.parameters.iter().map(|(name, it)| format!("{} {name}", it.name));
         declared.map(|text| text.trim_end().to_owned()).collect::<Vec<_>>().join(", ")
     }
 
     /// The Rust type of each parameter, and the generic types that those mention.
-    #[inline]
     fn signature(&self) -> (Vec<String>, Vec<Generic>) {
         let mut generics = Vec::new();
         let types = self.parameters.iter().map(|(_, parameter)| {
@@ -161,7 +155,6 @@ impl Declaration<'_> {
         (types.collect(), generics)
     }
 
-    #[inline]
     fn source(&self, rust_name: &str, depth: usize) -> String {
         let (name, (types, mut generics)) = (self.name, self.signature());
         let (signature, lookup) = if types.len() > MAX_TYPED_PARAMETERS {
@@ -200,7 +193,6 @@ pub fn {rust_name}{bounded}(
 
 impl Generic {
     /// A statement that fails to compile if the caller's type has another layout.
-    #[inline]
     fn check(&self, kernel: &str) -> Option<String> {
         let (Self { cpp_name, rust_name, .. }, (size, align)) = (self, self.layout?);
         let message =
@@ -218,7 +210,6 @@ impl Generic {
     }
 }
 
-#[inline]
 fn standard_type(parameter: &Parameter) -> Option<String> {
     if parameter.is_tensor_map() {
         return Some("::cuda_safe::driver::TensorMap".into());
@@ -240,7 +231,6 @@ fn standard_type(parameter: &Parameter) -> Option<String> {
 }
 
 /// The name of the generic type for `parameter`. Parameters of one C++ type share it.
-#[inline]
 fn generic(parameter: &Parameter, generics: &mut Vec<Generic>) -> String {
     let cpp_name = parameter.name.trim_end_matches(['*', '&']);
     let cpp_name = cpp_name.trim_start_matches("volatile ").trim_start_matches("const ");
@@ -260,7 +250,6 @@ fn generic(parameter: &Parameter, generics: &mut Vec<Generic>) -> String {
 }
 
 /// Joins the words of C++ text with `_`: `scale<float*, -3>` gives `scale_float_ptr_neg3`.
-#[inline]
 fn identifier(text: &str) -> String {
     let mut spelled = String::new();
     for character in text.chars() {

@@ -75,26 +75,18 @@ impl Codec for Box<[u8]> {
 impl<T: Codec> Codec for Vec<T> {
     fn encode(&self, output: &mut Vec<u8>) {
         (self.len() as u64).encode(output);
-        for item in self {
-            item.encode(output);
-        }
+        self.iter().for_each(|item| item.encode(output));
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
-        let mut items = Vec::new();
-        for _ in 0..u64::decode(input)? {
-            items.push(T::decode(input)?);
-        }
-        Some(items)
+        (0..u64::decode(input)?).map(|_| T::decode(input)).collect()
     }
 }
 
 impl<T: Codec> Codec for Option<T> {
     fn encode(&self, output: &mut Vec<u8>) {
         self.is_some().encode(output);
-        if let Some(value) = self {
-            value.encode(output);
-        }
+        self.iter().for_each(|value| value.encode(output));
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {

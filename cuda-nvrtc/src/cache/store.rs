@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 use super::codec::{Codec, decode_bytes, encode_bytes};
 use crate::includes::dependencies::hash;
-use crate::sorted::sorted;
 
 /// A file whose length is the number of blocks in the cache. A writer appends one byte for each
 /// block that it stores, so it learns the total without a lock and without listing the folder.
@@ -103,7 +102,8 @@ impl Store {
             let is_ours = matches!(path.extension()?.to_str()?, "kernel" | "partial");
             is_ours.then(|| (metadata.modified().ok(), metadata.len().div_ceil(BLOCK_BYTES), path))
         };
-        let files = sorted(fs::read_dir(&self.folder)?.filter_map(describe).collect());
+        let mut files: Vec<_> = fs::read_dir(&self.folder)?.filter_map(describe).collect();
+        files.sort();
         let mut used: u64 = files.iter().map(|(_, blocks, _)| blocks).sum();
         for (_, blocks, path) in files {
             if used <= target {

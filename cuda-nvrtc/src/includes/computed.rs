@@ -3,26 +3,22 @@
 //! Nothing is preprocessed. Every definition of the macro must be a header name as it stands, and
 //! each counts, just as each branch of an `#if` does. NVRTC picks among them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use crate::sorted::distinct;
 use crate::source::directives::{self, ComputedInclude, HeaderName, HeaderPattern};
 
 /// Every definition of each macro. `None` stands for those that are not a header name.
 #[derive(Default)]
-pub(super) struct Macros(HashMap<String, Vec<Option<HeaderPattern>>>);
+pub(super) struct Macros(HashMap<String, BTreeSet<Option<HeaderPattern>>>);
 
 impl Macros {
     pub(super) fn read(&mut self, source: &str) {
         for (name, pattern) in directives::definitions(source) {
-            let patterns = self.0.entry(name.into()).or_default();
-            if patterns.last() != Some(&pattern) {
-                patterns.push(pattern);
-            }
+            self.0.entry(name.into()).or_default().insert(pattern);
         }
     }
 
-    /// They are sorted. `None` if it would take a preprocessor to tell.
+    /// `None` if it would take a preprocessor to tell.
     pub(super) fn headers(&self, include: &ComputedInclude) -> Option<Vec<HeaderName>> {
         let header = |pattern: &Option<HeaderPattern>| {
             let HeaderPattern { parameter, header } = pattern.as_ref()?;
@@ -39,11 +35,7 @@ impl Macros {
             let is_final = !pieces(&path).any(is_macro);
             is_final.then_some(HeaderName { path, quoted: false })
         };
-        let mut headers = Vec::new();
-        for pattern in self.0.get(&include.name)? {
-            headers.push(header(pattern)?);
-        }
-        Some(distinct(headers))
+        self.0.get(&include.name)?.iter().map(header).collect()
     }
 }
 

@@ -10,12 +10,11 @@ mod search;
 pub(crate) mod toolkit;
 mod walk;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::ops::Range;
 
 use crate::Error;
-use crate::sorted::sorted;
 use crate::stand_ins::StandIns;
 use dependencies::Dependency;
 pub(crate) use search::SearchPath;
@@ -44,10 +43,10 @@ impl SourceFile {
         if self.fault.is_some() {
             return format!("#error {UNREADABLE}\n");
         }
-        let order = self.edits.iter().enumerate().map(|(index, (span, _))| (span.start, index));
+        let mut edits: Vec<_> = self.edits.iter().collect();
+        edits.sort_by_key(|(span, _)| span.start);
         let (mut output, mut copied) = (String::with_capacity(self.text.len()), 0);
-        for (_, index) in sorted(order.collect()) {
-            let (span, replacement) = &self.edits[index];
+        for (span, replacement) in edits {
             let continuations = "\\\n".repeat(self.text[span.clone()].matches('\n').count());
             let _ =
                 write!(output, "{}{continuations}{replacement}", &self.text[copied..span.start]);
@@ -63,7 +62,7 @@ pub(crate) struct Inputs {
     pub(crate) files: Vec<SourceFile>,
     /// An include that is not rewritten, such as a toolkit header's `#include <stdint.h>`, needs a
     /// header of exactly that name. This maps each such name to the stand-in or file that it means.
-    aliases: HashMap<String, String>,
+    aliases: BTreeMap<String, String>,
     stand_ins: StandIns,
     pub(crate) dependencies: Vec<Dependency>,
     /// Why `dependencies` may be incomplete.
@@ -74,12 +73,9 @@ impl Inputs {
     /// The name and text of each header to give NVRTC from memory.
     pub(crate) fn headers(&self) -> Vec<(String, String)> {
         let files = self.files[1..].iter().map(|file| (file.name.clone(), file.rewritten()));
-        let mut headers: Vec<_> = files.collect();
-        headers.append(&mut self.stand_ins.headers());
         let forward =
             |(name, target): (&String, _)| (name.clone(), format!("#include \"{target}\"\n"));
-        headers.append(&mut sorted(self.aliases.iter().map(forward).collect()));
-        headers
+        files.chain(self.stand_ins.headers()).chain(self.aliases.iter().map(forward)).collect()
     }
 
     /// Adds the dependencies of an earlier compile, whose outcome led to this one.

@@ -20,15 +20,15 @@ pub(super) fn references(text: &str) -> Option<Vec<HeaderName>> {
                 None => return None,
             }
         } else if directive.contains('(') {
-            for keyword in ["__has_include", "_HAS_INCLUDE"] {
-                for test in directive.split(keyword).skip(1) {
-                    names.extend(test.trim().strip_prefix('(').and_then(leading_header_name));
-                }
-            }
+            let tests =
+                directive.split("__has_include").flat_map(|s| s.split("_HAS_INCLUDE")).skip(1);
+            names.extend(
+                tests.filter_map(|test| leading_header_name(test.trim().strip_prefix('(')?)),
+            );
         }
     }
     if has_computed_include {
-        names.append(&mut thrust_backend_headers(text));
+        names.extend(thrust_backend_headers(text));
     }
     Some(names)
 }
@@ -53,19 +53,17 @@ fn leading_header_name(text: &str) -> Option<HeaderName> {
 }
 
 /// Thrust computes `<thrust/system/BACKEND/detail/FILE>`. Any backend counts as included.
-fn thrust_backend_headers(text: &str) -> Vec<HeaderName> {
-    let mut names = Vec::new();
-    for line in directive_lines(text).filter(|line| line.contains("_SYSTEM_")) {
-        for file in line.split(['/', '(', ')', '>']).filter(|word| word.ends_with(".h")) {
-            for backend in ["cpp", "cuda", "omp", "tbb"] {
-                for folder in ["", "detail/"] {
-                    let path = format!("thrust/system/{backend}/{folder}{file}");
-                    names.push(HeaderName { path, quoted: false });
-                }
-            }
-        }
-    }
-    names
+fn thrust_backend_headers(text: &str) -> impl Iterator<Item = HeaderName> {
+    let lines = directive_lines(text).filter(|line| line.contains("_SYSTEM_"));
+    let words = lines.flat_map(|line| line.split(['/', '(', ')', '>']));
+    words.filter(|word| word.ends_with(".h")).flat_map(|file| {
+        ["cpp", "cuda", "omp", "tbb"].into_iter().flat_map(move |backend| {
+            ["", "detail/"].map(|folder| HeaderName {
+                path: format!("thrust/system/{backend}/{folder}{file}"),
+                quoted: false,
+            })
+        })
+    })
 }
 
 /// How to get a header that the compiler could not open.

@@ -1,6 +1,6 @@
 //! Follows includes from the main source to every file that they can reach.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
@@ -49,15 +49,15 @@ struct Walk<'a> {
     known_toolkit_files: HashSet<String>,
     folders: HashMap<String, u64>,
     unread_toolkit_files: Vec<String>,
-    /// Each `#include MACRO`: its file, and the sorted headers that it has been followed to.
-    computed: Vec<(usize, ComputedInclude, Vec<HeaderName>)>,
+    /// Each `#include MACRO`: its file, and the headers that it has been followed to.
+    computed: Vec<(usize, ComputedInclude, BTreeSet<HeaderName>)>,
     /// The macros of the first `files_with_macros_read` files. Only `computed` needs them.
     macros: Macros,
     files_with_macros_read: usize,
     /// The file and offset of each `#line` that may take its name from a macro.
     computed_line_names: Vec<(usize, usize)>,
     defines_long_string: bool,
-    aliases: HashMap<String, String>,
+    aliases: BTreeMap<String, String>,
     untraceable: Option<String>,
     /// Why it cannot be cached even if every file was followed.
     reads_clock: Option<String>,
@@ -118,7 +118,7 @@ impl Walk<'_> {
         let mut is_any_new = false;
         for (file, include, followed) in &mut computed {
             let headers = self.macros.headers(include).unwrap_or_default();
-            for header in headers.iter().filter(|&header| followed.binary_search(header).is_err()) {
+            for header in headers.iter().filter(|&header| followed.insert(header.clone())) {
                 is_any_new = true;
                 if include.argument.is_none() && headers.len() == 1 {
                     self.follow(*file, include.span.clone(), Usage::Include, header);
@@ -127,7 +127,6 @@ impl Walk<'_> {
                     self.follow_unedited(header, &Place::Memory(String::new()), true);
                 }
             }
-            *followed = headers;
         }
         self.computed = computed;
         is_any_new
@@ -164,9 +163,8 @@ impl Walk<'_> {
     /// Gives NVRTC every in-memory header and stand-in, since an include that could not be traced
     /// may name any of them.
     fn offer_everything(&mut self) {
-        let mut names: Vec<_> = self.search.headers.iter().map(|(name, _)| name.as_str()).collect();
-        names.extend(self.search.stand_ins.entries().iter().map(|&(name, _)| name));
-        for name in names {
+        let headers = self.search.headers.iter().map(|(name, _)| name.as_str());
+        for name in headers.chain(self.search.stand_ins.names().map(|name| -> &str { name })) {
             // Marking a stand-in as seen skips its own includes. For CUB's, that is a thousand
             // files which the program is unlikely to use.
             self.known_toolkit_files.insert(stand_ins::private_name(name));
@@ -201,7 +199,7 @@ impl Walk<'_> {
         for (span, usage, name) in found.references.drain(..) {
             self.follow(file, span, usage, &name);
         }
-        self.computed.extend(found.computed.drain(..).map(|it| (file, it, Vec::new())));
+        self.computed.extend(found.computed.drain(..).map(|it| (file, it, BTreeSet::new())));
         if let Some(offset) = found.long_line_name {
             self.refuse_line_name(file, offset, "the name in this `#line` is");
         }

@@ -34,9 +34,7 @@ impl Declarations {
         macros::expand(&inputs.files, definitions, &mut |word| reader.read(word));
         let mut found = reader.found;
         let mut seen = HashSet::new();
-        found.kernels.retain(|kernel| {
-            seen.insert(kernel.name.clone() + if kernel.is_template { "<>" } else { "" })
-        });
+        found.kernels.retain(|kernel| seen.insert((kernel.name.clone(), kernel.is_template)));
         found
     }
 

@@ -100,7 +100,7 @@ impl<'a> Expander<'a> {
         // A macro costs as much memory as a dozen tokens.
         let Some(room) = self.room.checked_sub(12 + rest.len()) else { return };
         self.room = room;
-        let mut body = lexer::texts(rest);
+        let mut body: Vec<_> = rest.iter().map(|token| token.text).collect();
         let has_parameters =
             rest.first().is_some_and(|t| t.text == "(" && t.start == name.span().end);
         let close = body.iter().position(|&word| word == ")").filter(|_| has_parameters);

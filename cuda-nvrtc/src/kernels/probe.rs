@@ -26,10 +26,10 @@ impl Probe {
     /// Asks about `guesses`, which may not exist, and about `expressions`, which do.
     pub(crate) fn new(guesses: &[Declaration], expressions: &[String]) -> Self {
         let mut probe = Self::default();
-        let mut mentioned = HashSet::new();
-        for expression in expressions {
-            mentioned.extend(expression.split(|c: char| c != '_' && !c.is_alphanumeric()));
-        }
+        let mentioned: HashSet<_> = expressions
+            .iter()
+            .flat_map(|text| text.split(|c: char| c != '_' && !c.is_alphanumeric()))
+            .collect();
         for guess in guesses.iter().filter(|guess| !guess.is_template) {
             let mut namespaces: Vec<_> = guess.name.split("::").collect();
             let name = namespaces.pop().unwrap_or_default();

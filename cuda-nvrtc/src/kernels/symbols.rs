@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use super::signature::{self, Parameter};
 use super::{canonical, demangle, unqualified};
-use crate::sorted::distinct;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Symbols {
@@ -29,17 +28,11 @@ impl Symbols {
             names.entry(canonical(&demangle::name(symbol))).or_default().push(symbol.clone());
         }
         // The probe is asked about an overload by the cast that picks it out.
-        let mut casts = HashMap::new();
-        for symbol in &kernels {
-            if names[&canonical(&demangle::name(symbol))].len() > 1
-                && let Some(cast) = demangle::cast(symbol)
-            {
-                casts.insert(canonical(&cast), symbol.clone());
-            }
-        }
-        for (name, symbol) in lowered {
-            names.insert(canonical(&name), vec![symbol]);
-        }
+        let overloads = names.values().filter(|symbols| symbols.len() > 1).flatten();
+        let casts: HashMap<_, _> = overloads
+            .filter_map(|it| Some((canonical(&demangle::cast(it)?), it.clone())))
+            .collect();
+        names.extend(lowered.into_iter().map(|(name, symbol)| (canonical(&name), vec![symbol])));
         let answered =
             reports.into_iter().filter(|(_, report)| signature::parse_report(report).is_some());
         let reports = answered
@@ -78,6 +71,9 @@ impl Symbols {
 fn entries(ptx: &str) -> Vec<String> {
     let heads = ptx.lines().filter(|line| line.starts_with('.') && !line.starts_with(".extern"));
     let names = heads.filter_map(|line| line.split_once(".entry ")?.1.split('(').next());
+    let mut names: Vec<String> = names.map(|name| name.trim().into()).collect();
     // A kernel that another launches is declared before it is defined.
-    distinct(names.map(|name| name.trim().into()).collect())
+    names.sort();
+    names.dedup();
+    names
 }

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use super::{canonical, demangle};
 use crate::compiled::Artifact;
-use crate::sorted::sorted;
 
 /// String literals, tables of the math library, and virtual tables.
 const COMPILER_PREFIXES: [&str; 6] = ["$", "__unnamed_", "__cudart_", "__const_", "_ZTV", "_ZTT"];
@@ -24,8 +23,9 @@ pub(crate) fn names(artifact: &Artifact) -> Vec<(String, String)> {
     };
     let expressions = artifact.symbols.names.iter();
     let spelled = expressions.filter_map(|(name, all)| Some((all.first()?.clone(), name.clone())));
-    let mut spelled = sorted(spelled.filter(is_new).collect());
-    names.append(&mut spelled);
+    let mut spelled: Vec<_> = spelled.filter(is_new).collect();
+    spelled.sort();
+    names.extend(spelled);
     names
 }
 
@@ -37,9 +37,9 @@ pub(crate) fn first_used(ptx: &str) -> Option<String> {
     let declared: HashSet<&str> =
         ptx.lines().filter(is_declaration).filter_map(declared_name).filter(is_users).collect();
     let code = ptx.lines().filter(|line| line.starts_with(char::is_whitespace));
-    let mut code = code.filter(|line| !line.trim_start().starts_with(['.', '/']));
-    code.find_map(|line| line.split(|c: char| !is_word(c)).find(|word| declared.contains(word)))
-        .map(demangle::name)
+    let code = code.filter(|line| !line.trim_start().starts_with(['.', '/']));
+    let mut words = code.flat_map(|line| line.split(|c: char| !is_word(c)));
+    words.find(|word| declared.contains(word)).map(demangle::name)
 }
 
 /// Whether `c` can be part of a word. With `.` and `%` included, an opcode such as `ld.global` or a

@@ -1,6 +1,6 @@
 //! The toolkit's static library that lets one kernel launch another.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -20,15 +20,11 @@ pub(super) const NOTE: &str = "\nThis program launches from a kernel or calls th
 
 /// Whether a unit refers to a function such as `cudaLaunchDeviceV2`, and no other defines it.
 pub(super) fn is_called_by(units: &[Artifact]) -> bool {
-    let (mut defined, mut wanted) = (HashSet::new(), Vec::new());
-    for Artifact { ptx, .. } in units {
-        defined.extend(with_linkage(ptx, ".visible"));
-        defined.extend(with_linkage(ptx, ".weak"));
-        wanted.append(&mut with_linkage(ptx, ".extern"));
-    }
-    wanted.iter().any(|symbol| {
-        let rest = symbol.trim_start_matches("__").strip_prefix("cuda").unwrap_or_default();
-        rest.starts_with(|first: char| first.is_ascii_uppercase()) && !defined.contains(symbol)
+    let symbols = |linkage| units.iter().flat_map(move |unit| with_linkage(&unit.ptx, linkage));
+    let defined: BTreeSet<_> = symbols(".visible").chain(symbols(".weak")).collect();
+    symbols(".extern").filter(|symbol| !defined.contains(symbol)).any(|symbol| {
+        let rest = symbol.trim_start_matches("__").strip_prefix("cuda");
+        rest.is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_uppercase()))
     })
 }
 
@@ -37,10 +33,9 @@ pub(super) fn is_called_by(units: &[Artifact]) -> bool {
 pub(super) fn read() -> Result<Box<[u8]>> {
     let mut folders: Vec<PathBuf> = Vec::new();
     if let Some(nvrtc) = Nvrtc::locate() {
+        let packages = nvrtc.include_dirs().iter().filter_map(|headers| headers.parent());
         folders.extend(nvrtc.path().parent().map(Path::to_owned));
-        for package in nvrtc.include_dirs().iter().filter_map(|headers| headers.parent()) {
-            folders.extend(["lib", "lib64", "lib/x64"].iter().map(|lib| package.join(lib)));
-        }
+        folders.extend(packages.flat_map(|it| ["lib", "lib64", "lib/x64"].map(|lib| it.join(lib))));
     }
     let path = folders.iter().map(|folder| folder.join(FILE)).find(|path| path.is_file());
     let path = path.ok_or_else(|| {

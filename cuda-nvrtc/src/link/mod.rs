@@ -32,7 +32,7 @@ pub(crate) fn load(context: &Context, recipe: &Recipe, units: &[Artifact]) -> Re
         }
         linked => linked?,
     };
-    inputs.add_unlinked(&mut codes);
+    codes.extend(inputs.unlinked());
     if inputs.device_runtime.is_some() {
         notes += device_runtime::NOTE;
     }
@@ -40,11 +40,7 @@ pub(crate) fn load(context: &Context, recipe: &Recipe, units: &[Artifact]) -> Re
     // SAFETY: each image is the whole output of NVRTC, fresh or from a checksummed, private entry,
     // or that of nvJitLink, or a library of the toolkit.
     match unsafe { code::load_first(context, &choices) } {
-        Ok((_, module)) => {
-            let mut names = Vec::new();
-            units.iter().for_each(|unit| unit.add_names(&mut names));
-            Ok(module.with_names(names))
-        }
+        Ok((_, module)) => Ok(module.with_names(units.iter().flat_map(Artifact::names))),
         Err(error) => {
             let message = symbols::demangle_message(&format!("{error}{notes}"));
             Err(error.with_message(message))
@@ -53,11 +49,10 @@ pub(crate) fn load(context: &Context, recipe: &Recipe, units: &[Artifact]) -> Re
 }
 
 /// The best code of each format, for a bundle.
-#[inline]
 pub(crate) fn to_store(recipe: &Recipe, units: &[Artifact]) -> Result<Vec<Code>> {
     let inputs = Inputs::new(units)?;
     let mut codes = inputs.linked(recipe)?;
-    inputs.add_unlinked(&mut codes);
+    codes.extend(inputs.unlinked());
     codes.sort_by_key(|code| code.format);
     codes.dedup_by_key(|code| code.format);
     Ok(codes)
@@ -73,17 +68,16 @@ impl<'a> Inputs<'a> {
         self.units.len() > 1 || self.units[0].is_relocatable
     }
 
-    /// Adds the units as they are: their CUBINs if they have them, and then their PTX.
-    fn add_unlinked(&self, codes: &mut Vec<Code>) {
-        let mut add = |format, image: fn(&Artifact) -> &[u8]| {
-            let mut images: Vec<Box<[u8]>> = self.units.iter().map(|it| image(it).into()).collect();
-            images.extend(self.device_runtime.clone());
-            if images.iter().all(|it| !it.is_empty()) {
-                codes.push(Code { format, needs_linking: self.needs_linking(), images });
-            }
+    /// The units as they are: their CUBINs if they have them, and then their PTX.
+    fn unlinked(&self) -> impl Iterator<Item = Code> {
+        let code = |format, image: fn(&Artifact) -> &[u8]| {
+            let images = self.units.iter().map(|unit| image(unit).into());
+            let images: Vec<Box<[u8]>> = images.chain(self.device_runtime.clone()).collect();
+            let needs_linking = self.needs_linking();
+            images.iter().all(|it| !it.is_empty()).then_some(Code { format, needs_linking, images })
         };
-        add(Format::Cubin, |unit| &unit.cubin);
-        add(Format::Ptx, |unit| unit.ptx.as_bytes());
+        let cubin = code(Format::Cubin, |unit| &unit.cubin);
+        cubin.into_iter().chain(code(Format::Ptx, |unit| unit.ptx.as_bytes()))
     }
 
     #[cfg(not(feature = "nvjitlink"))]

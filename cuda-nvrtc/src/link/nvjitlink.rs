@@ -140,7 +140,7 @@ struct Linker {
 impl Linker {
     fn create(library: &'static NvJitLink, options: &[String]) -> Result<Self> {
         log::debug!("linking with {}: {}", library.path().display(), options.join(" "));
-        let mut options = Strings::new(&mut options.iter().map(String::as_str))?;
+        let mut options = Strings::new(options.iter())?;
         let (count, create) = (options.count as u32, function(&library.api().nvJitLinkCreate)?);
         let mut linker = Self { library, raw: ptr::null_mut() };
         // SAFETY: the array holds `count` strings. Even a failure may give a handle, for its log.
@@ -152,10 +152,8 @@ impl Linker {
     ///
     /// `image` is the whole and unaltered output of one of NVIDIA's tools, of this kind.
     unsafe fn add(&self, kind: Input, image: &[u8], name: &str) -> Result<()> {
-        let (add, name) = (
-            function(&self.library.api().nvJitLinkAddData)?,
-            Strings::new(&mut [name].into_iter())?,
-        );
+        let (add, name) =
+            (function(&self.library.api().nvJitLinkAddData)?, Strings::new([name].iter())?);
         // SAFETY: the linker is live, the image has this size, and the caller vouches for it.
         self.check(unsafe {
             add(self.raw, kind, image.as_ptr().cast(), image.len(), name.pointers[0])

@@ -1,10 +1,11 @@
 //! The symbols that units define and refer to, as their PTX and the linkers' messages show them.
 
-use crate::kernels::{demangle, variables};
-use crate::sorted::distinct;
+use std::collections::BTreeSet;
 
-/// The functions and variables that `ptx` declares with this linkage, such as `.extern`, each once.
-pub(super) fn with_linkage<'a>(ptx: &'a str, linkage: &str) -> Vec<&'a str> {
+use crate::kernels::{demangle, variables};
+
+/// The functions and variables that `ptx` declares with this linkage, such as `.extern`.
+pub(super) fn with_linkage<'a>(ptx: &'a str, linkage: &str) -> BTreeSet<&'a str> {
     let declarations = ptx.lines().filter(|line| line.starts_with(linkage));
     // A function's line is `.visible .func (.param .b32 result) name(`, with or without a result.
     let function = |line: &'a str| {
@@ -12,8 +13,9 @@ pub(super) fn with_linkage<'a>(ptx: &'a str, linkage: &str) -> Vec<&'a str> {
         let after_result = rest.trim_start().strip_prefix('(').and_then(|it| it.split_once(')'));
         after_result.map_or(rest, |(_, rest)| rest).split(['(', ';']).next().map(str::trim)
     };
-    let name = |line| function(line).or_else(|| variables::declared_name(line));
-    distinct(declarations.filter_map(name).collect())
+    declarations
+        .filter_map(|line| function(line).or_else(|| variables::declared_name(line)))
+        .collect()
 }
 
 /// Puts the C++ name before each mangled symbol. The symbol stays, since it tells overloads apart.

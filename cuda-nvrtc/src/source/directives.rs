@@ -23,7 +23,7 @@ impl HeaderName {
 }
 
 /// The value of a macro such as `#define CONFIG "config.h"` or `#define STD(name) <cuda/std/name>`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct HeaderPattern {
     pub(crate) parameter: Option<String>,
     pub(crate) header: HeaderName,
@@ -60,7 +60,7 @@ pub(crate) struct Directives {
     pub(crate) defines_long_string: bool,
 }
 
-fn is_clock_macro(word: &str) -> bool {
+pub(crate) fn is_clock_macro(word: &str) -> bool {
     matches!(word, "__DATE__" | "__TIME__" | "__TIMESTAMP__")
 }
 

@@ -43,10 +43,6 @@ pub(crate) fn lines(source: &str) -> impl Iterator<Item = Vec<Token<'_>>> {
     })
 }
 
-pub(crate) fn texts<'a>(tokens: &[Token<'a>]) -> Vec<&'a str> {
-    tokens.iter().map(|token| token.text).collect()
-}
-
 pub(crate) fn is_directive(line: &[Token<'_>]) -> bool {
     line.first().is_some_and(|token| matches!(token.text, "#" | "%:"))
 }
@@ -132,8 +128,8 @@ fn raw_string_length(rest: &str) -> Option<usize> {
 mod tests {
     use super::*;
 
-    fn words(source: &str) -> Vec<Vec<&str>> {
-        lines(source).map(|line| texts(&line)).collect()
+    fn texts(source: &str) -> Vec<Vec<&str>> {
+        lines(source).map(|line| line.iter().map(|token| token.text).collect()).collect()
     }
 
     #[test]
@@ -141,7 +137,7 @@ mod tests {
         let source = "/* \n#a */ x // \\\n#b\nR\"q(\n#c)\")q\" 1'0 '\"'\n#include <a//b>";
         let raw = "R\"q(\n#c)\")q\"";
         assert_eq!(
-            words(source),
+            texts(source),
             [vec!["x"], vec![raw, "1'0", "'\"'"], vec!["#", "include", "<a//b>"]]
         );
     }

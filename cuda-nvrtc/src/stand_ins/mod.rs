@@ -31,38 +31,33 @@ pub(crate) enum StandIns {
 
 impl StandIns {
     /// The name and text of each header. A name that comes twice means the first.
-    pub(crate) fn entries(self) -> &'static [(&'static str, &'static str)] {
-        static ALL: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-            let mut all = [FULL, BASIC].concat();
-            all.extend(NOTHING_FOR_KERNELS.split_whitespace().map(|name| (name, "")));
-            all
-        });
-        match self {
-            Self::Basic => BASIC,
-            Self::Full => &ALL,
-        }
+    fn entries(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let (full, empty) = match self {
+            Self::Basic => (&[][..], ""),
+            Self::Full => (FULL, NOTHING_FOR_KERNELS),
+        };
+        full.iter().chain(BASIC).copied().chain(empty.split_whitespace().map(|name| (name, "")))
     }
 
-    fn entry(self, name: &str) -> Option<(&'static str, &'static str)> {
-        self.entries().iter().find(|(known, _)| *known == name).copied()
+    pub(crate) fn names(self) -> impl Iterator<Item = &'static str> {
+        self.entries().map(|(name, _)| name)
     }
 
     pub(crate) fn find(self, name: &str) -> Option<&'static str> {
-        Some(self.entry(name)?.0)
+        self.names().find(|&known| known == name)
     }
 
     pub(crate) fn text(self, name: &str) -> &'static str {
-        self.entry(name).map_or("", |(_, text)| text)
+        self.entries().find(|(known, _)| *known == name).map_or("", |(_, text)| text)
     }
 
     /// Every header under its private name. A basic one that the full set replaces is in `basic/`.
-    pub(crate) fn headers(self) -> Vec<(String, String)> {
+    pub(crate) fn headers(self) -> impl Iterator<Item = (String, String)> {
         let mut seen = HashSet::new();
-        let header = |&(name, text): &(&'static str, &str)| {
+        self.entries().map(move |(name, text)| {
             let folder = if seen.insert(name) { "" } else { "basic/" };
             (format!("{FOLDER}{folder}{name}"), text.to_owned())
-        };
-        self.entries().iter().map(header).collect()
+        })
     }
 
     /// The header to put before a program made of `sources`, as nvcc puts `cuda_runtime.h`.
@@ -80,11 +75,8 @@ impl StandIns {
 /// Whether `word` appears in the code of any stand-in.
 pub(crate) fn mention(word: &str) -> bool {
     static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-        let mut words = HashSet::new();
-        for (_, text) in StandIns::Full.entries() {
-            lexer::lines(text).for_each(|line| words.extend(lexer::texts(&line)));
-        }
-        words
+        let lines = StandIns::Full.entries().flat_map(|(_, text)| lexer::lines(text));
+        lines.flatten().map(|token| token.text).collect()
     });
     WORDS.contains(word)
 }

@@ -5,7 +5,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{FileVersion, Name};
-use crate::lists::{gather, sort_by_key};
 
 /// A file whose name is that of the wanted library.
 #[derive(Clone, Debug)]
@@ -37,7 +36,7 @@ impl LibraryFile {
 
     /// The files of the library `name` beside it.
     pub(crate) fn siblings(&self, name: Name) -> Vec<Self> {
-        gather(&self.folders(), |folder| libraries_in(folder, name))
+        self.folders().into_iter().flat_map(|folder| libraries_in(folder, name)).collect()
     }
 }
 
@@ -47,7 +46,7 @@ pub(super) fn libraries_in(folder: &Path, name: Name) -> Vec<LibraryFile> {
         .filter(|entry| name.version_of(entry.file_name().as_ref()).is_some())
         .map(|entry| LibraryFile::new(entry.path(), name))
         .collect();
-    sort_by_key(&mut files, |file| {
+    files.sort_by_cached_key(|file| {
         // A driver update may leave old files behind. This link marks the one in use.
         let is_current_driver = file.path.ends_with("libcuda.so.1");
         (!is_current_driver, Reverse(file.version.clone()), file.path.clone())
@@ -62,7 +61,7 @@ pub(super) fn expand(base: &Path, pattern: &str) -> Vec<PathBuf> {
         match part.split_once('*') {
             None => paths.iter_mut().for_each(|path| path.push(part)),
             Some((start, end)) => {
-                paths = gather(&paths, |path| folders_in(path, start, end));
+                paths = paths.iter().flat_map(|path| folders_in(path, start, end)).collect();
             }
         }
     }
@@ -76,7 +75,7 @@ fn folders_in(parent: &Path, start: &str, end: &str) -> Vec<PathBuf> {
         .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()))
         .map(|entry| entry.path())
         .collect();
-    sort_by_key(&mut folders, PathBuf::clone);
+    folders.sort();
     folders
 }
 

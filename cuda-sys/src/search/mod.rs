@@ -30,7 +30,6 @@ pub(crate) use places::Rank;
 pub(crate) use refusal::{Reason, Refusal};
 pub(crate) use survey::{in_same_install, on_loader_path};
 
-use crate::lists::{gather, sort_by_key};
 use crate::{Attempt, Component, LoadError, Version};
 use places::Place;
 
@@ -71,29 +70,25 @@ pub(crate) fn search<T>(
     component: Component,
     explicit: Option<&Path>,
     driver: impl FnOnce() -> Option<Version>,
-    mut open: impl FnMut(&Candidate) -> Result<T, Refusal>,
+    open: impl FnMut(&Candidate) -> Result<T, Refusal>,
 ) -> Outcome<T> {
-    // The search does not know the library's type, so that it is compiled once for them all.
-    let (driver, mut library) = (LazyCell::new(driver), None);
-    let open = &mut |candidate: &Candidate| open(candidate).map(|it| library = Some(it));
     let mut search =
         Search { host, component, open, tried: Vec::new(), seen: Vec::new(), near_miss: None };
     let variable = component.row().variable;
-    let provenance = match (explicit, host.variable(variable)) {
+    match (explicit, host.variable(variable)) {
         (Some(path), _) => search.only(path, "the program's own choice"),
         (None, Ok(path)) => search.only(path.as_ref(), variable),
         (None, Err(reason)) => {
             search.note(Attempt::of_place(variable, reason));
-            search.everywhere(&|| *driver)
+            search.everywhere(driver)
         }
-    }?;
-    Ok((library.expect("a search succeeds only once `open` has"), provenance))
+    }
 }
 
-struct Search<'a> {
+struct Search<'a, F> {
     host: &'a Host,
     component: Component,
-    open: &'a mut dyn FnMut(&Candidate) -> Result<(), Refusal>,
+    open: F,
     tried: Vec<Attempt>,
     /// The real paths of the files tried, since most have several links.
     seen: Vec<PathBuf>,
@@ -109,13 +104,13 @@ struct NearMiss {
     message: String,
 }
 
-impl Search<'_> {
-    fn only(mut self, path: &Path, place: &str) -> Result<Provenance, LoadError> {
+impl<T, F: FnMut(&Candidate) -> Result<T, Refusal>> Search<'_, F> {
+    fn only(mut self, path: &Path, place: &str) -> Outcome<T> {
         let file = LibraryFile::new(files::absolute(path), self.name());
         let component = self.component;
         let candidate = Candidate { component, file, rank: Rank::Explicit, place: place.into() };
-        if self.attempt(&candidate) {
-            return Ok(self.accept(candidate));
+        if let Some(library) = self.attempt(&candidate) {
+            return Ok(self.accept(library, candidate));
         }
         let reason = self.tried.last().map_or("", Attempt::reason);
         let (pattern, path) = (self.name().pattern(), candidate.file.path.display());
@@ -123,25 +118,26 @@ impl Search<'_> {
         Err(self.fail(format!("{problem}. Give the path of a {pattern} file, or none to search.")))
     }
 
-    fn everywhere(mut self, driver: &dyn Fn() -> Option<Version>) -> Result<Provenance, LoadError> {
+    fn everywhere(mut self, driver: impl FnOnce() -> Option<Version>) -> Outcome<T> {
+        let driver = LazyCell::new(driver);
         let is_toolkit_library = self.component != Component::Driver;
         let too_new = |candidate: &Candidate| {
             let major = match candidate.component.row().is_numbered_as_cuda {
                 true => candidate.file.version.first().copied(),
                 false => headers::cuda_of_install(&candidate.file).filter(|_| is_toolkit_library),
             }?;
-            driver().filter(|driver| major > driver.major())
+            driver.filter(|driver| major > driver.major())
         };
         let mut last_resorts = Vec::new();
         let pooled = |a: &Place, b: &Place| a.0 == Rank::Known && b.0 == Rank::Known;
         for pool in places::places(self.host.os).chunk_by(pooled) {
-            let mut candidates = gather(pool, |place| self.survey(place));
+            let mut candidates: Vec<_> = pool.iter().flat_map(|place| self.survey(place)).collect();
             // Among the usual places the newest version wins, except for the driver, which has to
             // match the kernel module.
             if pool[0].0 == Rank::Known && is_toolkit_library {
-                sort_by_key(&mut candidates, |candidate| Reverse(self.age(&candidate.file)));
+                candidates.sort_by_cached_key(|candidate| Reverse(self.age(&candidate.file)));
             } else if pool[0].0 == Rank::Chosen && candidates.len() > 1 {
-                sort_by_key(&mut candidates, |candidate| too_new(candidate).is_some());
+                candidates.sort_by_key(|candidate| too_new(candidate).is_some());
             }
             for candidate in candidates {
                 if candidate.rank > Rank::Chosen
@@ -150,8 +146,8 @@ impl Search<'_> {
                     let reason = format!("is too new for a driver of CUDA {driver}");
                     self.note(Attempt::of_file(&candidate.file.path, reason.into()));
                     last_resorts.push(candidate);
-                } else if self.attempt(&candidate) {
-                    return Ok(self.accept(candidate));
+                } else if let Some(library) = self.attempt(&candidate) {
+                    return Ok(self.accept(library, candidate));
                 }
             }
             // The toolkit that the user chose lacks a file. Going on would swap it for another.
@@ -160,13 +156,13 @@ impl Search<'_> {
             }
         }
         for candidate in last_resorts {
-            if self.attempt(&candidate) {
-                return Ok(self.accept(candidate));
+            if let Some(library) = self.attempt(&candidate) {
+                return Ok(self.accept(library, candidate));
             }
         }
         let problem = format!("cannot find {} ({})", self.component, self.name().pattern());
         // Asking for the driver's version during the search for the driver would deadlock.
-        let driver = if is_toolkit_library { driver() } else { None };
+        let driver = if is_toolkit_library { *driver } else { None };
         let remedy = install::remedy(self.component, self.host.os, driver);
         Err(self.fail(format!("{problem}. {remedy}")))
     }
@@ -180,26 +176,25 @@ impl Search<'_> {
             self.note(Attempt::of_place(&label, files.as_ref().err().unwrap_or(&&*none)));
         }
         let candidate = |file| Candidate { component, file, rank: place.0, place: label.clone() };
-        files.unwrap_or_default().into_iter().map(candidate).collect()
+        files.into_iter().flatten().map(candidate).collect()
     }
 
-    /// Whether it was accepted.
-    fn attempt(&mut self, candidate: &Candidate) -> bool {
+    fn attempt(&mut self, candidate: &Candidate) -> Option<T> {
         let file = &candidate.file;
         // NVIDIA's way to ask for a forward-compatibility driver is to put it on the loader's path.
         let is_asked_for = matches!(candidate.rank, Rank::Explicit | Rank::Loaded | Rank::Loader);
         if file.is_in("compat") && !is_asked_for {
             let reason = "is for forward compatibility, so is used only on request";
             self.note(Attempt::of_file(&file.path, reason.into()));
-            return false;
+            return None;
         }
         if self.seen.contains(&file.real) {
-            return false;
+            return None;
         }
         self.seen.push(file.real.clone());
         let (title, path, rank) = (self.component, file.path.display(), candidate.rank);
         let (reason, near_miss) = match self.open_if_sound(candidate) {
-            Ok(()) => return true,
+            Ok(library) => return Some(library),
             Err(Refusal::Unfit(reason)) => (reason, None),
             Err(Refusal::Conflict { reason, remedy }) => {
                 let message = format!("{title} at {path} {reason}. {remedy}");
@@ -215,10 +210,10 @@ impl Search<'_> {
             self.near_miss = near_miss;
         }
         self.note(Attempt::of_file(&file.path, reason));
-        false
+        None
     }
 
-    fn open_if_sound(&mut self, candidate: &Candidate) -> Result<(), Refusal> {
+    fn open_if_sound(&mut self, candidate: &Candidate) -> Result<T, Refusal> {
         if candidate.rank > Rank::Loaded && candidate.file.is_in("stubs") {
             return Err(Refusal::stub());
         }
@@ -236,7 +231,7 @@ impl Search<'_> {
         nvrtc.flatten().map_or_else(|| file.version.clone(), |it| vec![it.major(), it.minor()])
     }
 
-    fn accept(mut self, candidate: Candidate) -> Provenance {
+    fn accept(mut self, library: T, candidate: Candidate) -> (T, Provenance) {
         let path = candidate.file.path;
         self.tried.retain(|attempt| Path::new(attempt.place()) != path);
         let may_come_from_toolkit =
@@ -246,7 +241,7 @@ impl Search<'_> {
             let (title, path) = (self.component, path.display());
             format!("{toolkit} holds no usable copy of {title}, so {path} is used")
         });
-        Provenance { path, place: candidate.place, tried: self.tried, warning }
+        (library, Provenance { path, place: candidate.place, tried: self.tried, warning })
     }
 
     fn fail(self, message: String) -> LoadError {

@@ -10,7 +10,6 @@ use super::headers::cuda_of_install;
 use super::host::SET_UID;
 use super::places::{Base, Place, Rank, places};
 use super::{Host, LibraryFile, Name, Os};
-use crate::lists::gather;
 
 const LOADER_CACHE: &str = "/etc/ld.so.cache";
 
@@ -56,8 +55,8 @@ pub(super) fn files(
         Base::Fixed(path) => expand(&host.root, path),
         Base::Nvcc => nvcc_toolkits(host)?,
     };
-    let folders = gather(&bases, |base| gather(layout, |path| expand(base, path)));
-    Ok(gather(&folders, |folder| libraries_in(folder, name)))
+    let folders = bases.iter().flat_map(|base| layout.iter().flat_map(|path| expand(base, path)));
+    Ok(folders.flat_map(|folder| libraries_in(&folder, name)).collect())
 }
 
 /// The label of the first toolkit that the user chose.
@@ -69,10 +68,8 @@ pub(super) fn chosen_toolkit(host: &Host) -> Option<String> {
 
 /// The files of the library `name` that the system loader can find.
 pub(crate) fn on_loader_path(host: &Host, name: Name) -> Vec<LibraryFile> {
-    gather(places(host.os), |place| match place.0 {
-        Rank::Loader => files(host, place, name).unwrap_or_default(),
-        _ => Vec::new(),
-    })
+    let loader = places(host.os).iter().filter(|(rank, ..)| *rank == Rank::Loader);
+    loader.flat_map(|place| files(host, place, name).unwrap_or_default()).collect()
 }
 
 /// Whether `prefix` is `/`, `/usr` or `/usr/local`. The usual places cover those, and must choose
@@ -98,12 +95,12 @@ fn list(host: &Host, variable: &str) -> Result<Vec<PathBuf>, &'static str> {
 
 fn nvcc_toolkits(host: &Host) -> Result<Vec<PathBuf>, &'static str> {
     let nvcc = if host.os == Os::Windows { "nvcc.exe" } else { "nvcc" };
-    let toolkits: Vec<_> = (list(host, "PATH")?.iter())
+    Ok((list(host, "PATH")?.iter())
         .map(|folder| folder.join(nvcc))
         .filter(|nvcc| nvcc.is_file())
         .filter_map(|nvcc| Some(real_path(&nvcc).parent()?.parent()?.to_owned()))
-        .collect();
-    Ok(gather(&toolkits, |toolkit| with_math_libs(toolkit.clone())))
+        .flat_map(with_math_libs)
+        .collect())
 }
 
 /// The HPC SDK keeps the cuBLAS of `cuda/12.5` in `math_libs/12.5`.
