@@ -6,7 +6,7 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use cuda_safe::sys::{Attempt, Component, DeviceReport, LibraryReport, Report};
+use cuda_safe::sys::{Component, Cublas, DeviceReport, LibraryReport, Nvrtc, Report};
 use jzon::{JsonValue, object};
 
 fn main() -> ExitCode {
@@ -22,24 +22,11 @@ fn main() -> ExitCode {
     if report.has_usable_gpu() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// The libraries that only a feature or other bindings use. A `Report` does not load them.
+/// The libraries that only a feature or other bindings use. A `Report` does not print them.
 fn optional_libraries() -> impl Iterator<Item = Component> {
     let in_report = [Component::Driver, Component::Nvrtc, Component::Cublas, Component::Cudart];
     let has_section = |library| library == Component::Nccl && cfg!(feature = "nccl");
     Component::ALL.iter().copied().filter(move |it| !in_report.contains(it) && !has_section(*it))
-}
-
-/// NCCL, in the form that a `Report` gives the other libraries.
-fn nccl() -> JsonValue {
-    Component::Nccl.load().map_or_else(
-        |error| {
-            // The lines after the first repeat the places that were tried.
-            let problem = error.to_string().lines().next().map(String::from);
-            let tried = attempts(error.tried());
-            object! { path: null, version: null, found_through: null, error: problem, tried: tried }
-        },
-        |found| library(&found),
-    )
 }
 
 fn for_people(report: &Report) -> String {
@@ -52,7 +39,10 @@ fn for_people(report: &Report) -> String {
     }
     if cfg!(feature = "nccl") {
         text += "\nNCCL\n";
-        let (nccl, keys) = (nccl(), ["path", "version", "found_through", "error"]);
+        let (nccl, keys) = (
+            library(&report.library(Component::Nccl)),
+            ["path", "version", "found_through", "error"],
+        );
         for (label, key) in ["path", "version", "found through", "problem"].into_iter().zip(keys) {
             text.extend(nccl[key].as_str().map(|value| format!("  {label:<15}{value}\n")));
         }
@@ -62,21 +52,23 @@ fn for_people(report: &Report) -> String {
 
 fn json(report: &Report) -> JsonValue {
     let mut json = object! {
-        driver: library(report.driver()),
-        nvrtc: library(report.nvrtc()),
-        cublas: library(report.cublas()),
-        cudart: library(report.cudart()),
+        driver: library(&report.library(Component::Driver)),
+        nvrtc: library(&report.library(Component::Nvrtc)),
+        cublas: library(&report.library(Component::Cublas)),
+        cudart: library(&report.library(Component::Cudart)),
         devices: report.devices().iter().map(device).collect::<Vec<_>>(),
         warnings: report.warnings(),
         install: report.install_command(),
     };
-    let headers = report.nvrtc_include_dirs().iter().map(|folder| text(folder));
-    json["nvrtc"]["builtins"] = report.nvrtc_builtins().map(text).into();
+    let (nvrtc, cublas) = (Nvrtc::get().ok(), Cublas::get().ok());
+    let headers = nvrtc.into_iter().flat_map(Nvrtc::include_dirs).map(|folder| text(folder));
+    let has_workspace = cublas.is_some_and(|it| it.api().cublasSetWorkspace_v2.is_present());
+    json["nvrtc"]["builtins"] = nvrtc.map(Nvrtc::builtins).map(text).into();
     json["nvrtc"]["headers"] = headers.collect::<Vec<_>>().into();
-    json["cublas"]["lt"] = report.cublas_lt().map(text).into();
-    json["cublas"]["workspace"] = report.cublas_has_workspace().into();
+    json["cublas"]["lt"] = cublas.and_then(Cublas::lt_path).map(text).into();
+    json["cublas"]["workspace"] = has_workspace.into();
     if cfg!(feature = "nccl") {
-        json["nccl"] = nccl();
+        json["nccl"] = library(&report.library(Component::Nccl));
     }
     for optional in optional_libraries() {
         json["optional"][optional.to_string()] = match optional.load() {
@@ -88,17 +80,14 @@ fn json(report: &Report) -> JsonValue {
 }
 
 fn library(library: &LibraryReport) -> JsonValue {
+    let tried = library.tried().iter().map(|it| object! { place: it.place(), reason: it.reason() });
     object! {
         path: library.path().map(text),
         version: library.version().map(|version| version.to_string()),
         found_through: library.found_through(),
         error: library.error(),
-        tried: attempts(library.tried()),
+        tried: tried.collect::<Vec<_>>(),
     }
-}
-
-fn attempts(tried: &[Attempt]) -> Vec<JsonValue> {
-    tried.iter().map(|it| object! { place: it.place(), reason: it.reason() }).collect()
 }
 
 fn device(device: &DeviceReport) -> JsonValue {

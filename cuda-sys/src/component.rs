@@ -15,12 +15,12 @@ pub struct Row {
     pub stems: [&'static str; 2],
     /// The variable that names its file outright.
     pub variable: &'static str,
-    /// A function that tells it from another library under its name.
+    /// A function that it must export. A file of the right name without it is some other library.
     pub(crate) symbol: &'static CStr,
     /// The function that gives its version.
     pub(crate) version: (&'static CStr, VersionCall),
     /// Whether the first number in its file's name is the major version of CUDA that it is built
-    /// for. If not, the files around it tell. Every cuRAND is `libcurand.so.10`, for example.
+    /// for. Every cuRAND is `libcurand.so.10`, for example, so nearby headers give that version.
     pub is_numbered_as_cuda: bool,
     /// The stems of the libraries that it loads by name, each after those that it needs itself.
     pub(crate) siblings: &'static [&'static str],
@@ -101,7 +101,7 @@ components! {
         symbol: c"nvrtcVersion",
         version: (c"nvrtcVersion", VersionCall::Pair),
         is_numbered_as_cuda: true,
-        // Its wrapper loads the builtins, which must be of exactly its version.
+        // `library::nvrtc` loads the builtins, since they must match NVRTC's minor version too.
         siblings: &[],
         core: &[],
         extras: "",
@@ -116,7 +116,7 @@ components! {
         symbol: c"cublasCreate_v2",
         version: (c"cublasGetProperty", VersionCall::Property),
         is_numbered_as_cuda: true,
-        // Its wrapper loads cuBLASLt, which has a table too.
+        // `library::cublas` loads cuBLASLt, since it also fills a function table from it.
         siblings: &[],
         core: &[],
         extras: ",cublas",
@@ -151,7 +151,7 @@ components! {
             "cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_adv", "cudnn_heuristic", "cudnn_ext",
             "cudnn_engines_precompiled", "cudnn_engines_runtime_compiled", "cudnn_engines_tensor_ir",
         ],
-        // That of cuDNN 9, and that of cuDNN 8.
+        // cuDNN 9 needs the first, and cuDNN 8 the second.
         core: &["cudnn_graph", "cudnn_ops_infer"],
         extras: ",cublas",
         package: Some("cudnn"),

@@ -34,6 +34,7 @@
 //!
 //! In steps 4 to 7, a major version that is too new for the driver comes last.
 
+mod cache;
 mod component;
 pub mod cublas;
 pub mod cublaslt;
@@ -51,6 +52,7 @@ mod search;
 mod symbol;
 mod version;
 
+pub use cache::cache_folder;
 pub use component::Component;
 pub use error::{Attempt, LoadError};
 #[cfg(feature = "nccl")]

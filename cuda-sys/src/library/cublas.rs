@@ -26,7 +26,7 @@ const LT_SYMBOL: &CStr = c"cublasLtCreate";
 pub struct Cublas {
     api: cublas::Api,
     lt: cublaslt::Api,
-    pub(crate) lt_path: Option<PathBuf>,
+    lt_path: Option<PathBuf>,
     path: Option<PathBuf>,
 }
 
@@ -73,6 +73,11 @@ impl Cublas {
         self.path.as_deref()
     }
 
+    /// The file of the cuBLASLt that it runs on, where that is known.
+    pub fn lt_path(&self) -> Option<&Path> {
+        self.lt_path.as_deref()
+    }
+
     /// Its own version, which is not the toolkit's: CUDA 11.0.3 has cuBLAS 11.2.
     #[doc(alias = "cublasGetProperty")]
     pub fn version(&self) -> Version {
@@ -94,7 +99,8 @@ impl Cublas {
 /// As for [`Open`](super::Open).
 unsafe fn load(host: &Host, candidate: &Candidate) -> Result<Cublas, Refusal> {
     // cuBLAS asks the loader for cuBLASLt by name, and the loader prefers any on LD_LIBRARY_PATH to
-    // the one beside it. So its own is loaded first, unless cuBLAS is loaded and has one already.
+    // the one beside it. So load the one beside it first. A cuBLAS that is in the process already
+    // has its cuBLASLt, and needs none.
     let has_lt = candidate.rank == Rank::Loaded && cfg!(unix);
     let own_lt = if has_lt { None } else { own_lt(host, &candidate.file) };
     // SAFETY: the caller's promise.

@@ -117,9 +117,9 @@ unsafe fn open_table(candidate: &Candidate) -> Result<(Library, Api), Refusal> {
 
 /// The file of another driver that is in the process already, if there is one.
 ///
-/// cuBLAS and the like ask the loader for the driver by name, and would get that one while we used
-/// `library`. A stand-in with a name of its own, such as the simulator, is never asked for that
-/// way.
+/// cuBLAS asks the system loader for `libcuda.so.1`, and gets whichever copy was loaded first. If
+/// that is not `library`, the two would not share contexts. A file with another name, such as the
+/// simulator, is exempt.
 fn rival(host: &Host, candidate: &Candidate, library: &Library) -> Option<PathBuf> {
     Component::Driver.name(host.os).version_of(&candidate.file.real)?;
     let first = Library::already_open(if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" })?;
@@ -132,8 +132,8 @@ fn rival(host: &Host, candidate: &Candidate, library: &Library) -> Option<PathBu
 /// It closes what it opens, which leaves the program free to choose another driver later.
 pub(super) fn likely_version() -> Option<Version> {
     static PROBED: OnceLock<Version> = OnceLock::new();
-    // While a driver is open here, another thread that loaded one would refuse it as a second
-    // driver.
+    // Keep other threads from loading a driver while the probe has one open. They would see the
+    // probe's copy in the process, and refuse their own as a second driver.
     let _filling = DRIVER.lock();
     if let Some(driver) = DRIVER.peek() {
         return driver.version();

@@ -28,7 +28,7 @@ use crate::{Component, LoadError, Version, os};
 
 /// Loads a library, through its wrapper if it has one. Says how it was found, and its version.
 pub(crate) fn load(component: Component) -> Result<Found<'static>, LoadError> {
-    /// A slot for each row. Those of wrapped libraries stay empty.
+    /// Indexed by `Component`. A library with a wrapper has its own slot, and leaves this one empty.
     static UNWRAPPED: LazyLock<Vec<Slot<Option<Version>>>> = LazyLock::new(|| {
         Component::ALL.iter().map(|&it| Slot::new(it, open::with_siblings)).collect()
     });
@@ -77,12 +77,12 @@ impl<T> Slot<T> {
     }
 
     fn get(&self) -> Result<&T, LoadError> {
-        // SAFETY: the program names no file.
+        // SAFETY: there is no explicit file to vouch for.
         Ok(&self.get_or_fill(|| unsafe { self.search(None) })?.0)
     }
 
     fn describe(&self, version: fn(&T) -> Option<Version>) -> Result<Found<'_>, LoadError> {
-        // SAFETY: the program names no file.
+        // SAFETY: there is no explicit file to vouch for.
         self.get_or_fill(|| unsafe { self.search(None) }).map(|it| (&it.1, version(&it.0)))
     }
 

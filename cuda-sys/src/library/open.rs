@@ -1,4 +1,4 @@
-//! Opens any library by what its row says.
+//! Opens any library, as its entry in `component.rs` describes it.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::transmute;

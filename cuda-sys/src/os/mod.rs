@@ -15,8 +15,8 @@ use crate::search::{Reason, real_path};
 
 /// The files that we opened and have not kept.
 ///
-/// A refused library may stay mapped after it is closed. The search must not take it for one that
-/// the process uses.
+/// A library that we opened and refused may stay mapped after it is closed. The search prefers
+/// libraries that are in the process already, so it must be able to leave these out.
 fn on_trial() -> MutexGuard<'static, Vec<PathBuf>> {
     static ON_TRIAL: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     ON_TRIAL.lock().unwrap_or_else(PoisonError::into_inner)

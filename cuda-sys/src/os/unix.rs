@@ -1,20 +1,18 @@
 //! The loader of Linux and macOS.
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use libc::{RTLD_LOCAL, RTLD_NOLOAD, RTLD_NOW};
 pub(super) use libloading::os::unix::Library;
-use libloading::os::unix::{RTLD_LOCAL, RTLD_NOW};
-
-const RTLD_NOLOAD: c_int = if cfg!(target_os = "macos") { 0x10 } else { 0x4 };
 
 /// # Safety
 ///
 /// The library's initialisers and finalisers are sound to run.
 pub(super) unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
-    // Some of NVIDIA's wheels have the current directory on their run path. The loader would look
-    // there for any of these that the process lacks, so the system's are loaded first.
+    // Some of NVIDIA's wheels have the current directory on their run path, so the loader could take
+    // one of these system libraries from there. Loading the system's copies first prevents that.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     for part in ["libpthread.so.0", "librt.so.1", "libdl.so.2", "libm.so.6"] {
         // SAFETY: these are the system's own.
@@ -31,61 +29,38 @@ pub(super) fn already_open(name: &str) -> Option<Library> {
 }
 
 pub(super) fn file_at(address: *const c_void) -> Option<PathBuf> {
-    #[repr(C)]
-    struct DlInfo {
-        file: *const c_char,
-        rest: [usize; 3],
-    }
-    unsafe extern "C" {
-        fn dladdr(address: *const c_void, info: *mut DlInfo) -> c_int;
-    }
-    let mut info = DlInfo { file: std::ptr::null(), rest: [0; 3] };
-    // SAFETY: `info` has the layout of `Dl_info`, and the name that it gets is null or a C string.
+    // SAFETY: zeros are a valid `Dl_info`, and the name that it gets is null or a C string.
     unsafe {
-        dladdr(address, &mut info);
-        path_from_c(info.file)
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        path_from_c(info.dli_fname)
     }
 }
 
 #[cfg(target_os = "linux")]
 pub(crate) fn is_privileged() -> bool {
-    use std::ffi::c_ulong;
-
-    const AT_SECURE: c_ulong = 23;
-    unsafe extern "C" {
-        safe fn getauxval(kind: c_ulong) -> c_ulong;
-    }
-    getauxval(AT_SECURE) != 0
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn is_privileged() -> bool {
-    unsafe extern "C" {
-        safe fn issetugid() -> c_int;
-    }
-    issetugid() != 0
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::issetugid() != 0 }
 }
 
 #[cfg(target_os = "linux")]
 pub(super) fn loaded() -> Vec<PathBuf> {
-    /// The start of `dl_phdr_info`.
-    #[repr(C)]
-    struct Object {
-        address: usize,
-        name: *const c_char,
-    }
-    type Visit = extern "C" fn(&Object, usize, *mut c_void) -> c_int;
-    unsafe extern "C" {
-        fn dl_iterate_phdr(visit: Visit, data: *mut c_void) -> c_int;
-    }
-    extern "C" fn visit(object: &Object, _size: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: `paths` is the vector below, and the loader's names are C strings.
-        unsafe { (*paths.cast::<Vec<PathBuf>>()).extend(path_from_c(object.name)) };
+    use libc::{c_int, dl_iterate_phdr, dl_phdr_info};
+
+    unsafe extern "C" fn visit(object: *mut dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: `paths` is the vector below, and the loader passes an object with a C string.
+        unsafe { (*paths.cast::<Vec<PathBuf>>()).extend(path_from_c((*object).dlpi_name)) };
         0
     }
     let mut paths = Vec::<PathBuf>::new();
     // SAFETY: `visit` gets the type of data that it expects.
-    unsafe { dl_iterate_phdr(visit, (&raw mut paths).cast()) };
+    unsafe { dl_iterate_phdr(Some(visit), (&raw mut paths).cast()) };
     paths
 }
 
@@ -97,9 +72,9 @@ pub(super) fn loaded() -> Vec<PathBuf> {
 /// The folders that glibc searches on behalf of the executable, less the system's own.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub(crate) fn run_path() -> Vec<PathBuf> {
-    const RTLD_DI_SERINFO: c_int = 4;
-    const RTLD_DI_SERINFOSIZE: c_int = 5;
-    /// `Dl_serinfo` is this, then `count` of `Dl_serpath`, then their names.
+    use libc::{RTLD_DI_SERINFO, RTLD_DI_SERINFOSIZE, dlinfo};
+
+    /// `Dl_serinfo`, which `libc` lacks, is this header, then `count` entries, then their names.
     #[derive(Clone, Copy)]
     #[repr(C)]
     struct Header {
@@ -111,20 +86,17 @@ pub(crate) fn run_path() -> Vec<PathBuf> {
         name: *const c_char,
         flags: u32,
     }
-    unsafe extern "C" {
-        fn dlinfo(handle: *mut c_void, request: c_int, info: *mut Header) -> c_int;
-    }
 
     let program = Library::this().into_raw();
     let mut header = Header { size: 0, count: 0 };
     // SAFETY: this request fills in the header alone.
-    if unsafe { dlinfo(program, RTLD_DI_SERINFOSIZE, &mut header) } != 0 {
+    if unsafe { dlinfo(program, RTLD_DI_SERINFOSIZE, (&raw mut header).cast()) } != 0 {
         return Vec::new();
     }
     let mut buffer = vec![header; header.size / size_of::<Header>() + 1];
     let info = buffer.as_mut_ptr();
     // SAFETY: the buffer starts with the header, and has the size that the header asks for.
-    if unsafe { dlinfo(program, RTLD_DI_SERINFO, info) } != 0 {
+    if unsafe { dlinfo(program, RTLD_DI_SERINFO, info.cast()) } != 0 {
         return Vec::new();
     }
     // SAFETY: `dlinfo` wrote that many entries after the header, whose names are in the buffer.

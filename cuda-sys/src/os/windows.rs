@@ -6,22 +6,14 @@ use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
 pub(super) use libloading::os::windows::Library;
-use libloading::os::windows::{LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR};
-
-type Handle = *mut c_void;
-
-#[link(name = "kernel32")]
-unsafe extern "system" {
-    safe fn GetCurrentProcess() -> Handle;
-    fn GetModuleFileNameW(module: Handle, name: *mut u16, capacity: u32) -> u32;
-    fn GetModuleHandleExW(flags: u32, address: *const c_void, module: *mut Handle) -> i32;
-    fn K32EnumProcessModules(
-        process: Handle,
-        list: *mut Handle,
-        size: u32,
-        needed: *mut u32,
-    ) -> i32;
-}
+use windows_sys::Win32::Foundation::HMODULE;
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,
+    GetModuleFileNameW, GetModuleHandleExW, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS,
+    LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR,
+};
+use windows_sys::Win32::System::ProcessStatus::K32EnumProcessModules;
+use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
 /// # Safety
 ///
@@ -38,12 +30,11 @@ pub(super) fn already_open(name: &str) -> Option<Library> {
 }
 
 pub(super) fn file_at(address: *const c_void) -> Option<PathBuf> {
-    const UNCHANGED_REFCOUNT: u32 = 2;
-    const FROM_ADDRESS: u32 = 4;
+    let flags =
+        GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
     let mut module = null_mut();
     // SAFETY: `address` is only compared, and `module` is writable.
-    let found =
-        unsafe { GetModuleHandleExW(FROM_ADDRESS | UNCHANGED_REFCOUNT, address, &mut module) };
+    let found = unsafe { GetModuleHandleExW(flags, address.cast(), &mut module) };
     if found == 0 { None } else { file_of(module, &mut name_buffer()) }
 }
 
@@ -52,7 +43,7 @@ pub(crate) fn is_privileged() -> bool {
 }
 
 pub(super) fn loaded() -> Vec<PathBuf> {
-    let mut modules: Vec<Handle> = Vec::new();
+    let mut modules: Vec<HMODULE> = Vec::new();
     let mut needed = 0;
     loop {
         let size = size_of_val(modules.as_slice()) as u32;
@@ -60,7 +51,7 @@ pub(super) fn loaded() -> Vec<PathBuf> {
         let listed = unsafe {
             K32EnumProcessModules(GetCurrentProcess(), modules.as_mut_ptr(), size, &mut needed)
         };
-        modules.resize(needed as usize / size_of::<Handle>(), null_mut());
+        modules.resize(needed as usize / size_of::<HMODULE>(), null_mut());
         if listed == 0 || needed <= size {
             break;
         }
@@ -79,7 +70,7 @@ fn name_buffer() -> Vec<u16> {
     vec![0; 1 << 15]
 }
 
-fn file_of(module: Handle, buffer: &mut [u16]) -> Option<PathBuf> {
+fn file_of(module: HMODULE, buffer: &mut [u16]) -> Option<PathBuf> {
     // SAFETY: the buffer has that capacity, and a stale handle only makes the call fail.
     let length = unsafe { GetModuleFileNameW(module, buffer.as_mut_ptr(), buffer.len() as u32) };
     (length != 0).then(|| OsString::from_wide(&buffer[..length as usize]).into())

@@ -44,7 +44,8 @@ pub struct LibraryReport {
 }
 
 impl Report {
-    /// Loads the libraries that these crates use, and initialises the driver. It neither panics nor prints.
+    /// Loads the driver, NVRTC, cuBLAS and the runtime, and initialises the driver. It neither
+    /// panics nor prints.
     pub fn gather() -> Self {
         let mut warnings = Vec::new();
         let mut describe = |component| {
@@ -64,7 +65,7 @@ impl Report {
             cudart: describe(Component::Cudart),
             nvrtc_builtins: nvrtc.map(|nvrtc| nvrtc.builtins().into()),
             nvrtc_include_dirs: nvrtc.map_or(Vec::new(), |nvrtc| nvrtc.include_dirs().into()),
-            cublas_lt: cublas.and_then(|cublas| cublas.lt_path.clone()),
+            cublas_lt: cublas.and_then(|cublas| Some(cublas.lt_path()?.into())),
             cublas_has_workspace: cublas
                 .is_some_and(|it| it.api().cublasSetWorkspace_v2.is_present()),
             devices,
@@ -79,44 +80,17 @@ impl Report {
         !self.devices.is_empty()
     }
 
-    /// The driver. Its error may be that it has no device.
-    pub fn driver(&self) -> &LibraryReport {
-        &self.driver
-    }
-
-    /// NVRTC.
-    pub fn nvrtc(&self) -> &LibraryReport {
-        &self.nvrtc
-    }
-
-    /// cuBLAS.
-    pub fn cublas(&self) -> &LibraryReport {
-        &self.cublas
-    }
-
-    /// The CUDA runtime.
-    pub fn cudart(&self) -> &LibraryReport {
-        &self.cudart
-    }
-
-    /// The file of NVRTC's builtins.
-    pub fn nvrtc_builtins(&self) -> Option<&Path> {
-        self.nvrtc_builtins.as_deref()
-    }
-
-    /// The header folders of NVRTC's install.
-    pub fn nvrtc_include_dirs(&self) -> &[PathBuf] {
-        &self.nvrtc_include_dirs
-    }
-
-    /// The file of the cuBLASLt that cuBLAS runs on.
-    pub fn cublas_lt(&self) -> Option<&Path> {
-        self.cublas_lt.as_deref()
-    }
-
-    /// Whether cuBLAS has `cublasSetWorkspace`.
-    pub fn cublas_has_workspace(&self) -> bool {
-        self.cublas_has_workspace
+    /// What is known of one library. The driver's error may be that it has no device.
+    ///
+    /// A library that [`gather`](Self::gather) leaves out, such as NCCL or cuDNN, is loaded now.
+    pub fn library(&self, component: Component) -> LibraryReport {
+        match component {
+            Component::Driver => self.driver.clone(),
+            Component::Nvrtc => self.nvrtc.clone(),
+            Component::Cublas => self.cublas.clone(),
+            Component::Cudart => self.cudart.clone(),
+            _ => component.load().unwrap_or_else(|error| LibraryReport::failed(&error)),
+        }
     }
 
     /// The devices, in the order of their ordinals.

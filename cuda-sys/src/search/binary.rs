@@ -74,7 +74,8 @@ fn elf(head: &[u8]) -> Option<Header> {
     let (sections, section_size, section_count) = (field(40, 8)?, field(58, 2)?, field(60, 2)?);
     let mut end = (sections.checked_add(section_size * section_count)?)
         .max(segments.checked_add(segment_size * segment_count)?);
-    // A patched library may have its segment table far into the file, before the section table.
+    // patchelf may move the segment table beyond `head`. Then the loop stops early, and the end of
+    // the section table, which comes later in the file, serves as the bound.
     for index in 0..segment_count {
         let segment = segments + index * segment_size;
         let Some(offset) = field(segment.checked_add(8)?, 8) else { break };

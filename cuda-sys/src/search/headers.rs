@@ -49,7 +49,7 @@ pub(super) fn cuda_of_install(library: &LibraryFile) -> Option<u32> {
 fn cuda_of_wheel(library: &LibraryFile) -> Option<u32> {
     let mut above = library.path.ancestors();
     let prefix = format!("nvidia_{}_cu", above.nth(2)?.file_name()?.to_str()?);
-    // With two records, one wheel has overwritten the other.
+    // With two records, one wheel has overwritten the other's files, and either may have won.
     let [record] = &expand(above.nth(1)?, &format!("{prefix}*.dist-info"))[..] else { return None };
     record.file_name()?.to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok()
 }

@@ -21,7 +21,8 @@ pub(crate) fn command(cuda: Version, library: Component) -> String {
     let cuda = if library == Component::NvJitLink { cuda.max(Version::new(12, 0)) } else { cuda };
     let (extras, package, major) = (library.row().extras, library.row().package, cuda.major());
     if cuda < OLDEST_WHEELS {
-        // Not every minor version is packaged. The space makes PowerShell pass the quotes on.
+        // Use an upper bound, since not every minor version is packaged. PowerShell drops the
+        // quotes around `<` unless the argument holds a space.
         let next = Version::new(major, cuda.minor() + 1);
         let package = package.map_or(String::new(), |name| format!(" {name}"));
         return format!("conda install -c conda-forge \"cudatoolkit <{next}\"{package}");

@@ -49,7 +49,7 @@ pub(crate) struct Provenance {
     pub(crate) path: PathBuf,
     pub(crate) place: String,
     pub(crate) tried: Vec<Attempt>,
-    /// Says so if the user's choice of toolkit could not be honoured.
+    /// Set if the user named a toolkit and the library came from elsewhere.
     pub(crate) warning: Option<String>,
 }
 
@@ -95,8 +95,8 @@ struct Search<'a, F> {
     near_miss: Option<NearMiss>,
 }
 
-/// A sound copy of the library that cannot work as things are. If the search fails, its cure is
-/// better advice than installing another copy.
+/// An intact copy of the library that was refused, as for a missing or clashing companion file. If
+/// the search fails, the error says how to repair this copy, and not how to install another.
 struct NearMiss {
     rank: Rank,
     /// Its file and version, if it got as far as loading.
@@ -150,7 +150,8 @@ impl<T, F: FnMut(&Candidate) -> Result<T, Refusal>> Search<'_, F> {
                     return Ok(self.accept(library, candidate));
                 }
             }
-            // The toolkit that the user chose lacks a file. Going on would swap it for another.
+            // The user's CUDA_HOME has the library, but not a file that it needs. Report that,
+            // rather than silently use another toolkit.
             if let Some(NearMiss { rank: Rank::Chosen, library: Some(_), .. }) = self.near_miss {
                 break;
             }

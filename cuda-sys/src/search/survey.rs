@@ -114,8 +114,8 @@ fn with_math_libs(toolkit: PathBuf) -> Vec<PathBuf> {
 
 /// The files that glibc's `ld.so.cache` lists, in the loader's order.
 ///
-/// To `dlopen` the bare name instead would run the first file of that name, even a stub or a
-/// truncated one.
+/// Reading the cache lets each file be inspected first. `dlopen` with a bare name would load the
+/// first match, even a stub or a truncated file.
 fn loader_cache(host: &Host) -> Option<Vec<PathBuf>> {
     const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
     const HEADER_SIZE: usize = 48;

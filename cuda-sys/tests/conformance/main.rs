@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
-use cuda_sys::{Cublas, Driver, Nvrtc, Report};
+use cuda_sys::{Component, Cublas, Driver, Nvrtc, Report};
 
 #[test]
 fn nvrtc_compiles_with_its_own_builtins_and_headers() {
@@ -70,6 +70,6 @@ fn the_report_has_a_device_and_the_libraries_in_use() {
     assert!(report.has_usable_gpu(), "{report}");
     assert!(report.devices()[0].total_memory() > 0);
     assert!(report.to_string().contains(report.devices()[0].name()));
-    assert_eq!(report.driver().path(), Driver::get().unwrap().path());
-    assert_eq!(report.nvrtc().version(), Some(Nvrtc::get().unwrap().version()));
+    assert_eq!(report.library(Component::Driver).path(), Driver::get().unwrap().path());
+    assert_eq!(report.library(Component::Nvrtc).version(), Some(Nvrtc::get().unwrap().version()));
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 use cuda_sys::driver::{Api, CUresult, error_name};
-use cuda_sys::{Cublas, Cudart, Driver, Nvrtc, Report, Version};
+use cuda_sys::{Component, Cublas, Cudart, Driver, Nvrtc, Report, Version};
 
 use crate::process::{Process, assert_says, copy_into, isolated, toolkit};
 
@@ -61,7 +61,10 @@ fn with_no_library_a_probe_answers_quietly_and_the_error_lists_each_place() {
             }
             let report = Report::gather();
             assert!(!report.has_usable_gpu());
-            for library in [report.driver(), report.nvrtc(), report.cublas(), report.cudart()] {
+            for component in
+                [Component::Driver, Component::Nvrtc, Component::Cublas, Component::Cudart]
+            {
+                let library = report.library(component);
                 assert!(library.path().is_none() && library.error().is_some());
                 assert_eq!(library.tried().len(), error.tried().len());
             }
@@ -98,9 +101,15 @@ fn the_stub_is_explained_when_it_is_named() {
         |process| process.set("CUDA_SAFE_DRIVER", stub()),
         |_| {
             let report = Report::gather();
-            assert_eq!((report.driver().path(), report.driver().version()), (Some(&*stub()), None));
+            assert_eq!(
+                (
+                    report.library(Component::Driver).path(),
+                    report.library(Component::Driver).version()
+                ),
+                (Some(&*stub()), None)
+            );
             let parts = ["CUDA_ERROR_STUB_LIBRARY (34)", "stubs/libcuda.so is the toolkit's stub"];
-            assert_says(report.driver().error().unwrap(), &parts);
+            assert_says(report.library(Component::Driver).error().unwrap(), &parts);
         },
     );
 }
@@ -150,7 +159,10 @@ fn a_driver_with_no_device_is_explained() {
         let report = Report::gather();
         assert!(!report.has_usable_gpu());
         let path = driver.path().unwrap().to_str().unwrap();
-        assert_says(report.driver().error().unwrap(), &["NO_DEVICE (100)", path, release]);
+        assert_says(
+            report.library(Component::Driver).error().unwrap(),
+            &["NO_DEVICE (100)", path, release],
+        );
     });
 }
 

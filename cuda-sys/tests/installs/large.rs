@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use cuda_sys::{Cublas, Cudart, Nvrtc, Report, Version};
+use cuda_sys::{Component, Cublas, Cudart, Nvrtc, Report, Version};
 
 use crate::common::assert_compiles;
 use crate::process::{Process, assert_says, copy_into, isolated, toolkit};
@@ -81,8 +81,9 @@ fn a_cublas_with_no_set_workspace_loads_and_says_so() {
         let missing = Cublas::get().unwrap().api().cublasSetWorkspace_v2.get().unwrap_err();
         assert_says(missing, &["cublasSetWorkspace_v2", "11.0"]);
         let report = Report::gather();
-        assert_eq!(report.cublas().version(), Some(Version::new(10, 2)));
-        assert!(report.cublas().error().is_none() && !report.cublas_has_workspace());
+        assert_eq!(report.library(Component::Cublas).version(), Some(Version::new(10, 2)));
+        assert!(report.library(Component::Cublas).error().is_none());
+        assert!(!Cublas::get().unwrap().api().cublasSetWorkspace_v2.is_present());
     });
 }
 
@@ -98,9 +99,9 @@ fn each_cublas_loads_with_its_own_lt_and_no_driver() {
     ] {
         isolated(name, home(name), |_| {
             let report = Report::gather();
-            assert_eq!(report.cublas().version(), Some(version));
-            assert!(report.cublas_lt().unwrap().starts_with(toolkit(name)));
-            assert!(report.cublas_has_workspace());
+            assert_eq!(report.library(Component::Cublas).version(), Some(version));
+            assert!(Cublas::get().unwrap().lt_path().unwrap().starts_with(toolkit(name)));
+            assert!(Cublas::get().unwrap().api().cublasSetWorkspace_v2.is_present());
             let cublas = Cublas::get().unwrap();
             assert!(cublas.lt().cublasLtMatmul.is_present());
             assert_eq!(cublas.api().cublasSgemm_v2_64.is_present(), version.major() >= 12);
@@ -118,7 +119,7 @@ fn another_lt_on_the_loader_path_is_not_mixed_in() {
     isolated("", prepare, |_| {
         // A mixed pair would report the version of the Lt, 11.11.
         assert_eq!(Cublas::get().unwrap().version(), Version::new(11, 2));
-        assert!(Report::gather().cublas_lt().unwrap().starts_with(toolkit("11.0")));
+        assert!(Cublas::get().unwrap().lt_path().unwrap().starts_with(toolkit("11.0")));
     });
 }
 
@@ -148,7 +149,7 @@ fn a_cublas_that_is_already_in_the_process_is_shared_with_its_lt() {
         // SAFETY: it is NVIDIA's library.
         let _theirs = unsafe { libloading::Library::new(in_cublas_11("libcublas.so.11")) }.unwrap();
         assert_eq!(Cublas::get().unwrap().version(), Version::new(11, 11));
-        assert!(Report::gather().cublas_lt().unwrap().starts_with(toolkit("cublas-11")));
+        assert!(Cublas::get().unwrap().lt_path().unwrap().starts_with(toolkit("cublas-11")));
     });
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use cuda_sys::{Cudart, Driver, Nvrtc, Report, Version};
+use cuda_sys::{Component, Cudart, Driver, Nvrtc, Report, Version};
 
 use crate::common::assert_compiles;
 use crate::process::{Process, assert_says, copy_into, isolated, toolkit};
@@ -103,8 +103,8 @@ fn lost_builtins_are_named_and_putting_them_back_cures_it() {
         let name = "libnvrtc-builtins.so.13.0";
         assert_says(Nvrtc::get().unwrap_err(), &["NVRTC 13.0 at", name, "Reinstall"]);
         let report = Report::gather();
-        assert_eq!(report.nvrtc().version(), Some(Version::new(13, 0)));
-        assert!(report.nvrtc().error().is_some() && report.nvrtc_builtins().is_none());
+        assert_eq!(report.library(Component::Nvrtc).version(), Some(Version::new(13, 0)));
+        assert!(report.library(Component::Nvrtc).error().is_some());
 
         let builtins = home.join("lib64").join(name);
         fs::write(&builtins, &fs::read(in_13_0(name)).unwrap()[..100_000]).unwrap();

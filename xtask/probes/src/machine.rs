@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cuda_sys::cublas::libraryPropertyType;
-use cuda_sys::{Cublas, Report};
+use cuda_sys::{Component, Cublas, Report};
 
 /// Facts such as `device` and `cuBLAS`, in the order in which a record lists them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,9 +20,15 @@ impl Machine {
             ("device", Some(device.name().to_owned())),
             ("compute capability", Some(device.compute_capability().to_string())),
             ("memory", Some(device.total_memory().to_string())),
-            ("driver", report.driver().path().and_then(driver_release)),
-            ("CUDA", report.driver().version().map(|version| version.to_string())),
-            ("NVRTC", report.nvrtc().version().map(|version| version.to_string())),
+            ("driver", report.library(Component::Driver).path().and_then(driver_release)),
+            (
+                "CUDA",
+                report.library(Component::Driver).version().map(|version| version.to_string()),
+            ),
+            (
+                "NVRTC",
+                report.library(Component::Nvrtc).version().map(|version| version.to_string()),
+            ),
             ("cuBLAS", cublas_release()),
         ];
         let known = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
