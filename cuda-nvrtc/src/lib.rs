@@ -29,35 +29,25 @@
 //! the contract of the `unsafe` launch. A bundle's bytes may come from anywhere, so
 //! [`Bundle::from_bytes`] is `unsafe`.
 
+// The layers, from the bottom: each uses only those before it. The workspace's `tests/layers.rs`
+// checks that.
+//
+// base < source < options < includes < names < compile < load < bundle < program
+mod base;
 mod bundle;
-mod cache;
-mod code;
-mod compiled;
-mod compiler;
-mod diagnostic;
-mod error;
-mod explain;
-mod failures;
+mod compile;
 mod includes;
-mod kernels;
-mod link;
-mod loaded;
+mod load;
+mod names;
 mod options;
-mod pch;
-mod pipeline;
 mod program;
-mod recipe;
-mod short_names;
 mod source;
-mod stand_ins;
-mod target;
-mod unit;
 
+pub use base::diagnostic::{Diagnostic, Severity};
+pub use base::error::{Error, ErrorKind, Result};
 pub use bundle::Bundle;
-pub use cache::Cache;
-pub use compiled::Compiled;
-pub use diagnostic::{Diagnostic, Severity};
-pub use error::{Error, ErrorKind, Result};
+pub use compile::cache::Cache;
+pub use compile::compiled::Compiled;
+pub use compile::pch::PrecompiledHeaders;
 pub use options::Standard;
-pub use pch::PrecompiledHeaders;
 pub use program::Program;

@@ -27,7 +27,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// The layers are described in `docs/design.md`, and `tests/layers.rs` checks their direction.
+// The layers are described in `docs/design.md`, and the root's `tests/layers.rs` checks them.
 mod blas;
 mod control;
 mod driver;

@@ -3,14 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Bundle, Entry, Origin, Slice};
-use crate::compiled::Artifact;
-use crate::includes::dependencies::State;
-use crate::kernels::{canonical, demangle, variables};
-use crate::recipe::Recipe;
+use crate::base::dependency::State;
+use crate::compile::compiled::Artifact;
+use crate::compile::recipe::Recipe;
+use crate::compile::target::Target;
+use crate::load::link;
+use crate::names::{canonical, demangle, variables};
+use crate::options::architecture::Architecture;
+use crate::options::unit::{Source, Unit};
 use crate::source::text;
-use crate::target::{Architecture, Target};
-use crate::unit::{Source, Unit};
-use crate::{Error, ErrorKind, Result, link};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) fn collect(recipe: &Recipe, architectures: &[&str]) -> Result<Bundle> {
     let architectures = architectures.iter().copied().map(Architecture::parse);
@@ -41,7 +43,7 @@ fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Re
         }
         let artifact = compiled.artifact;
         kernels.extend(entries(recipe, index, &artifact)?);
-        variables.extend(variables::names(&artifact));
+        variables.extend(variables::names(&artifact.ptx, &artifact.symbols));
         origin.add(&artifact);
         artifacts.push(artifact);
     }
@@ -58,7 +60,8 @@ fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Re
     Ok(Slice { architecture, codes: link::to_store(recipe, &artifacts)?, kernels, variables })
 }
 
-/// Where `#if` leaves a kernel alone with its name, it keeps the cast that names it elsewhere.
+/// With `#if`, a kernel may be overloaded on one architecture and not on another. This gives it its
+/// `static_cast` name on all of them, so that one name works on every device.
 fn name_overloads_alike(slices: &mut [Slice]) {
     let entries = slices.iter().flat_map(|slice| &slice.kernels);
     let casts: HashMap<_, _> = entries
@@ -90,7 +93,7 @@ impl Origin {
         self.paths.extend(files.map(|file| file.path.clone()));
         // Most warnings come again for each architecture.
         let seen: HashSet<_> = self.warnings.iter().map(ToString::to_string).collect();
-        let new = artifact.warnings.iter().filter(|warning| !seen.contains(&warning.to_string()));
+        let new = artifact.warnings.0.iter().filter(|warning| !seen.contains(&warning.to_string()));
         self.warnings.extend(new.cloned());
     }
 }
@@ -100,8 +103,8 @@ fn entries(recipe: &Recipe, unit: usize, artifact: &Artifact) -> Result<Vec<Entr
     let symbols = artifact.symbols.kernels.iter();
     let mut entries: Vec<_> = symbols.map(|symbol| entry(artifact, expressions, symbol)).collect();
 
-    // One more compile covers the kernels that the first missed. If one name spoils it for all,
-    // each gets a compile of its own.
+    // One more compile reads the signatures that the first missed. A single name that is not valid
+    // C++ makes that compile read none, and then each kernel gets a compile of its own.
     let mut missed: Vec<_> = entries.iter_mut().filter(|it| it.parameters.is_none()).collect();
     probe(recipe, unit, artifact, &mut missed)?;
     if missed.len() > 1 && missed.iter().all(|entry| entry.parameters.is_none()) {
@@ -117,7 +120,7 @@ fn entry(artifact: &Artifact, expressions: &[String], symbol: &String) -> Entry 
     // The user's spelling of an instance comes first, such as `k<half>` for `k<__half>`.
     let written = expressions.iter().filter(|it| symbols.named(it) == [symbol.as_str()]);
     let mut names: Vec<_> = written.filter(|it| !it.contains('(')).map(|it| plain(it)).collect();
-    // An `extern "C"` kernel's symbol lacks its namespace, so that is among these.
+    // These include the qualified name of an `extern "C"` kernel, which its symbol does not hold.
     let known = symbols.names.iter().filter(|(_, all)| all.contains(symbol));
     let mut others: Vec<_> = known.map(|(name, _)| name.clone()).collect();
     others.sort();
@@ -162,7 +165,8 @@ fn probe(
     Ok(())
 }
 
-/// The scan of the source keeps one declaration for a name, so overloads are left without.
+/// Fills in the parameters' names from the scan of the source. The scan keeps one declaration for
+/// each name, so an overloaded kernel's parameters stay unnamed.
 fn name_parameters(entry: &mut Entry, artifact: &Artifact) {
     let name = &entry.names[0];
     let declaration = artifact.declarations.find(name).filter(|_| !is_overloaded(artifact, name));

@@ -39,8 +39,8 @@ fn instructions(bundle: &Bundle) -> Result<String> {
         }
         lines += &format!("cargo::rerun-if-changed={path}\n");
     }
-    // Any such line stops cargo from watching the whole package, which a bundle that was read from
-    // a file relies on.
+    // A bundle that was read from bytes has no paths. Then print no `rerun-if` line at all, so that
+    // cargo keeps its default of watching the whole package.
     if !lines.is_empty() {
         lines.extend(VARIABLES.map(|name| format!("cargo::rerun-if-env-changed={name}\n")));
     }

@@ -6,9 +6,10 @@
 use cuda_driver::Passing;
 
 use super::{Entry, Slice};
-use crate::code::{Code, Format};
-use crate::kernels::signature::{Class, Parameter};
-use crate::target::Architecture;
+use crate::load::code::Code;
+use crate::names::signature::{Class, Parameter};
+use crate::options::architecture::Architecture;
+use crate::options::architecture::Format;
 use crate::{Error, ErrorKind, Result};
 
 /// The line ends and the high bit make a transfer as text fail at once.
@@ -37,7 +38,8 @@ pub(super) fn encode(slices: &[Slice]) -> Vec<u8> {
     let mut body = Writer(Vec::new());
     body.list(slices, Writer::slice);
     let body = body.0;
-    let (checksum, length) = (crc32(&body).to_le_bytes(), (body.len() as u64).to_le_bytes());
+    let (checksum, length) =
+        (crc32fast::hash(&body).to_le_bytes(), (body.len() as u64).to_le_bytes());
     [MAGIC, &VERSION.to_le_bytes()[..], &checksum, &length, &body].concat()
 }
 
@@ -67,7 +69,10 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     if (reader.0.len() as u64) < length {
         return Err(truncated(&format!(" of {}", length.saturating_add(HEADER_BYTES as u64))));
     }
-    if version != VERSION || reader.0.len() as u64 != length || crc32(reader.0) != checksum {
+    if version != VERSION
+        || reader.0.len() as u64 != length
+        || crc32fast::hash(reader.0) != checksum
+    {
         return Err(refuse("it is damaged, and fails its checksum. Copy or make it again."));
     }
     let slices = reader.list(Reader::slice).filter(|all| !all.is_empty() && reader.0.is_empty());
@@ -194,24 +199,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The CRC-32 of zlib and PNG.
-fn crc32(bytes: &[u8]) -> u32 {
-    let shift = |crc: u32, _| crc >> 1 ^ (0xedb8_8320 * (crc & 1));
-    let table: [u32; 256] = std::array::from_fn(|byte| (0..8).fold(byte as u32, shift));
-    !bytes.iter().fold(!0, |crc: u32, &byte| crc >> 8 ^ table[usize::from(crc as u8 ^ byte)])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::bundle::rust;
 
     const VERSION_1: &[u8] = include_bytes!("../../tests/bundles/version_1.bundle");
-
-    #[test]
-    fn the_checksum_is_the_standard_one() {
-        assert_eq!(crc32(b"123456789"), 0xcbf4_3926);
-    }
 
     #[test]
     fn version_1_is_written_as_it_was_read() {
@@ -233,7 +226,7 @@ mod tests {
                 let at = random.usize(HEADER_BYTES..bytes.len());
                 bytes[at] = [0, 1, 0xff, b'\n', random.u8(..)][random.usize(..5)];
             }
-            let checksum = crc32(&bytes[HEADER_BYTES..]);
+            let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
             bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
             match decode(&bytes) {
                 Ok(slices) => {

@@ -12,10 +12,10 @@ use std::sync::{Mutex, PoisonError};
 
 use cuda_driver::{Context, Dynamic, Kernel, Module, Signature};
 
-use crate::code::{self, Code};
-use crate::kernels::signature::{self, Parameter};
-use crate::kernels::{canonical, checked};
-use crate::target::Architecture;
+use crate::load::code::{self, Code};
+use crate::names::signature::{self, Parameter};
+use crate::names::{canonical, checked};
+use crate::options::architecture::Architecture;
 use crate::{Diagnostic, Error, ErrorKind, Result};
 
 pub(crate) use collect::collect;
@@ -232,7 +232,7 @@ impl Slice {
 }
 
 impl Entry {
-    /// What tells it from its overloads.
+    /// The name that picks it among overloads: its cast, or else its symbol.
     fn exact_name(&self) -> &str {
         self.names.iter().find(|name| name.starts_with("static_cast")).unwrap_or(&self.symbol)
     }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use cuda_driver::Passing;
 
 use super::{Entry, Slice};
-use crate::kernels::signature::{Class, Parameter};
+use crate::names::signature::{Class, Parameter};
 use crate::{Error, ErrorKind, Result};
 
 /// The longest tuple that is a `Signature`.

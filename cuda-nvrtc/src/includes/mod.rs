@@ -5,8 +5,10 @@
 //! working directory, and uses a stand-in only where the user has no header of that name.
 
 mod computed;
-pub(crate) mod dependencies;
+mod recorder;
 mod search;
+pub(crate) mod short_names;
+pub(crate) mod stand_ins;
 pub(crate) mod toolkit;
 mod walk;
 
@@ -15,13 +17,14 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use crate::Error;
-use crate::stand_ins::StandIns;
-use dependencies::Dependency;
+use crate::base::dependency::Dependency;
+use crate::includes::stand_ins::StandIns;
 pub(crate) use search::SearchPath;
 pub(crate) use walk::resolve;
 
-/// A header that cannot be read or must not reach NVRTC is replaced by an `#error` with this text. It may sit in
-/// an `#if` branch that is never taken, so it is reported only if the compiler reaches it.
+/// A header that cannot be read or must not reach NVRTC is replaced by an `#error` with this text.
+/// Its include may sit in an `#if` branch that is never taken, so it is reported only if the
+/// compiler reaches it.
 const UNREADABLE: &str = "cuda_safe_unreadable_header";
 
 /// A source file or header of the user's.

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::dependencies::Recorder;
+use super::recorder::Recorder;
+use crate::includes::stand_ins::{self, StandIns};
 use crate::source::directives::HeaderName;
-use crate::stand_ins::{self, StandIns};
 
 #[derive(Default)]
 pub(crate) struct SearchPath<'a> {

@@ -2,8 +2,8 @@
 
 use cuda_sys::Version;
 
+use crate::includes::stand_ins;
 use crate::source::directives::HeaderName;
-use crate::stand_ins;
 
 /// Every header that `text` may include or test for, or `None` if that cannot be told.
 ///

@@ -6,13 +6,16 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::computed::Macros;
-use super::dependencies::{Recorder, State, hash, location, stamp, stamp_is_reliable};
+use super::recorder::Recorder;
 use super::search::{Place, SearchPath, folder_of, normalize};
 use super::{Inputs, SourceFile, toolkit};
+use crate::base::dependency::{State, hash, location, stamp, stamp_is_reliable};
+use crate::base::file;
+use crate::includes::stand_ins;
+use crate::options::unit::MainSource;
 use crate::source::directives::{self, ComputedInclude, HeaderName, Usage};
 use crate::source::text;
-use crate::unit::MainSource;
-use crate::{Error, ErrorKind, Result, stand_ins};
+use crate::{Error, ErrorKind, Result};
 
 /// `definitions` holds the command line's macros as `#define` lines.
 pub(crate) fn resolve(
@@ -59,7 +62,7 @@ struct Walk<'a> {
     defines_long_string: bool,
     aliases: BTreeMap<String, String>,
     untraceable: Option<String>,
-    /// Why it cannot be cached even if every file was followed.
+    /// Set if a file uses `__DATE__` or the like, which prevents caching but not tracing.
     reads_clock: Option<String>,
 }
 
@@ -92,7 +95,7 @@ impl Walk<'_> {
         }
     }
 
-    /// `scanned` counts the files of the user's that are done.
+    /// Scans files until none is left. `scanned` is how many of `self.files` have been scanned.
     fn read_queued_files(&mut self, scanned: &mut usize) {
         loop {
             if *scanned < self.files.len() {
@@ -141,8 +144,9 @@ impl Walk<'_> {
                 rewritten.push((file, include.span));
                 continue;
             }
-            // The line stays as it is, so NVRTC does the search. That agrees with ours only for
-            // `<name>`. If no such header exists, a macro of the toolkit's may be part of the name.
+            // The macro may name several headers, so the line cannot be rewritten and NVRTC searches
+            // by itself. It finds the same file as we do only for `<name>`, not for `"name"`. If we
+            // find no file at all, the name probably holds a macro that we have not seen.
             self.leave_unedited(file, &include.span);
             let from = Place::Memory(String::new());
             let exists = |header| self.search.find(header, &from, &mut self.disk).is_some();
@@ -150,7 +154,8 @@ impl Walk<'_> {
                 self.give_up(format!("the header of `#include {}` cannot be told", include.name));
             }
         }
-        // A file that was not followed may hold another definition of the macro.
+        // If any include could not be followed, the unseen file may redefine these macros. So undo
+        // the rewrites, and let NVRTC expand them.
         if self.untraceable.is_some() {
             rewritten.iter().for_each(|(file, span)| self.leave_unedited(*file, span));
         }
@@ -165,8 +170,8 @@ impl Walk<'_> {
     fn offer_everything(&mut self) {
         let headers = self.search.headers.iter().map(|(name, _)| name.as_str());
         for name in headers.chain(self.search.stand_ins.names().map(|name| -> &str { name })) {
-            // Marking a stand-in as seen skips its own includes. For CUB's, that is a thousand
-            // files which the program is unlikely to use.
+            // Mark the stand-in as seen, so that its own includes are not scanned. CUB's stand-in
+            // reaches a thousand files, and this program will not be cached anyway.
             self.known_toolkit_files.insert(stand_ins::private_name(name));
             let name = HeaderName { path: name.into(), quoted: false };
             self.follow_unedited(&name, &Place::Memory(String::new()), false);
@@ -236,10 +241,11 @@ impl Walk<'_> {
         self.files[file].edits.push((span, replacement));
     }
 
-    /// Resolves a reference that NVRTC will see as it is.
+    /// Follows an include that we cannot rewrite, such as one in a toolkit header.
     ///
-    /// NVRTC finds a header on disk by itself, unless an alias comes first. A stand-in's name gets
-    /// one, and so does a header that NVRTC must not open, or any of the user's if `is_users`.
+    /// NVRTC would search the disk for it. To redirect it, we add an *alias*: an in-memory header of
+    /// that name which includes the right file. That is done for a stand-in, a user's replacement
+    /// for one, and a pipe or device. With `is_users`, it is done for any header of the user's.
     fn follow_unedited(&mut self, name: &HeaderName, from: &Place, is_users: bool) {
         let Some(place) = self.search.find(name, from, &mut self.disk) else { return };
         let is_standard = self.search.stand_ins.find(&name.path).is_some();
@@ -258,7 +264,7 @@ impl Walk<'_> {
     }
 
     fn scan_toolkit_file(&mut self, path: String) {
-        let (Ok(metadata), Ok(bytes)) = (fs::metadata(&path), text::read(&path)) else {
+        let (Ok(metadata), Ok(bytes)) = (fs::metadata(&path), file::read(&path)) else {
             return self.give_up(format!("{path} cannot be read"));
         };
         let state = if stamp_is_reliable(&metadata) {
@@ -293,7 +299,7 @@ impl Walk<'_> {
             Place::Toolkit(path) if self.known_toolkit_files.contains(&normalize(path)) => {
                 return None;
             }
-            // A pipe among the toolkit's headers goes on, to be refused as one of the user's is.
+            // A pipe among the toolkit's headers fails this guard, and `read_user_file` refuses it.
             Place::Toolkit(path) if Path::new(path).is_file() => {
                 self.known_toolkit_files.insert(normalize(path));
                 self.unread_toolkit_files.push(path.clone());
@@ -330,7 +336,7 @@ impl Walk<'_> {
     fn read_user_file(&mut self, path: &str) -> Result<String> {
         // Opening a FIFO would wait for a writer.
         let bytes = if Path::new(path).is_file() {
-            text::read(path)
+            file::read(path)
         } else {
             let message =
                 format!("cannot include {path}: it is a pipe or a device. Put a file there.");

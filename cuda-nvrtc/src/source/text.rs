@@ -1,12 +1,9 @@
 //! Turns files and paths into text that NVRTC reads correctly.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
+use crate::base::file::MAX_SOURCE_BYTES;
 use crate::{Error, ErrorKind, Result};
-
-const MAX_SOURCE_BYTES: usize = 64 << 20;
 
 /// With line information, a source name of 16,000 bytes corrupts NVRTC's heap. Any path fits in this.
 pub(crate) const MAX_NAME_BYTES: usize = 4096;
@@ -18,16 +15,6 @@ pub(crate) fn over_name_limit() -> String {
 /// The number of the line that holds the byte at `offset`.
 pub(crate) fn line_number(bytes: &[u8], offset: usize) -> usize {
     1 + bytes[..offset].iter().filter(|&&byte| byte == b'\n').count()
-}
-
-/// Reads a file, stopping just past the size that [`decode`] accepts.
-pub(crate) fn read(path: &str) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let error = |cause: &_| Error::new(ErrorKind::Source, format!("cannot read {path}: {cause}"));
-    File::open(path)
-        .and_then(|file| file.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|cause| error(&cause).caused_by(cause))?;
-    Ok(bytes)
 }
 
 /// Drops a BOM, which NVRTC rejects, and refuses the bytes at which it would silently stop reading.

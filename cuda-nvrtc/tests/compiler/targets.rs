@@ -12,7 +12,8 @@ fn a_real_architecture_gives_a_cubin_and_a_virtual_one_only_ptx() {
     assert!(real.cubin().unwrap().starts_with(b"\x7fELF"));
     assert_contains(real.ptx(), ", 900;");
     let only_ptx = program().compile("compute_75").unwrap();
-    assert_eq!((only_ptx.cubin(), only_ptx.architecture()), (None, "compute_75"));
+    assert_eq!(only_ptx.cubin(), None);
+    assert_contains(only_ptx.ptx(), ".target sm_75");
 }
 
 #[test]

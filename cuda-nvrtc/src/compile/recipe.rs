@@ -1,0 +1,82 @@
+//! All the units of a program, and how to compile and load them together.
+
+use cuda_driver::Context;
+
+use crate::compile::compiled::Artifact;
+use crate::compile::pipeline::Request;
+use crate::compile::target::Target;
+use crate::options::unit::Unit;
+use crate::{Cache, Compiled, PrecompiledHeaders, Result};
+
+#[derive(Clone, Default)]
+pub(crate) struct Recipe {
+    /// Never empty. Builder methods change the first.
+    pub(crate) units: Vec<Unit>,
+    pub(crate) architecture: Option<String>,
+    pub(crate) cache: Cache,
+    pub(crate) precompiled_headers: Option<PrecompiledHeaders>,
+}
+
+impl Recipe {
+    pub(crate) fn new(unit: Unit) -> Self {
+        Self { units: vec![unit], ..Self::default() }
+    }
+
+    fn request<'a>(&'a self, unit: &'a Unit, target: &'a Target) -> Request<'a> {
+        let precompiled_headers = self.precompiled_headers.as_ref();
+        Request { unit, target, cache: &self.cache, precompiled_headers, kernels: None }
+    }
+
+    /// Unit `index` as it is compiled for loading.
+    fn unit(&self, index: usize) -> Unit {
+        let mut unit = self.units[index].clone();
+        unit.options.lto = self.units[0].options.lto;
+        unit.options.relocatable |= self.units.len() > 1 || unit.options.lto;
+        unit
+    }
+
+    pub(crate) fn compile(
+        &self,
+        context: &Context,
+        index: usize,
+        instance: Option<&str>,
+    ) -> Result<Artifact> {
+        let capability = context.device().compute_capability();
+        let target = match &self.architecture {
+            Some(name) => Target::named(name)?,
+            None => Target::Device(capability.major() * 10 + capability.minor()),
+        };
+        let artifact = self.compile_for(&target, index, instance)?.artifact;
+        artifact.warnings.0.iter().for_each(|warning| log::warn!("{warning}"));
+        Ok(artifact)
+    }
+
+    pub(crate) fn compile_for(
+        &self,
+        target: &Target,
+        index: usize,
+        instance: Option<&str>,
+    ) -> Result<Compiled> {
+        let mut unit = self.unit(index);
+        unit.expressions
+            .extend(instance.map(String::from).filter(|new| !unit.expressions.contains(new)));
+        self.request(&unit, target).build()
+    }
+
+    pub(crate) fn compile_all(&self, context: &Context) -> Result<Vec<Artifact>> {
+        (0..self.units.len()).map(|index| self.compile(context, index, None)).collect()
+    }
+
+    /// Compiles unit `index` again, as far as PTX, only to read the signatures of `kernels`.
+    pub(crate) fn probe(
+        &self,
+        index: usize,
+        architecture: &str,
+        kernels: &[String],
+    ) -> Result<Artifact> {
+        let (mut unit, target) =
+            (self.unit(index), Target::Named(architecture.replace("sm_", "compute_")));
+        unit.options.lto = false;
+        Ok(Request { kernels: Some(kernels), ..self.request(&unit, &target) }.build()?.artifact)
+    }
+}

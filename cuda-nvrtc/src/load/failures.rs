@@ -1,0 +1,54 @@
+//! Remembers the lookups that failed after a compile, so that asking again does not compile again.
+
+use crate::Error;
+use crate::base::dependency::Dependency;
+
+/// Names may come from a server's clients, so only the latest failures are kept.
+const CAPACITY: usize = 32;
+
+/// What a compile was for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Goal {
+    Module,
+    Kernel,
+    /// Reading a kernel's signature. If that fails, an untyped lookup of the kernel may still succeed.
+    Signature,
+}
+
+/// The oldest comes first.
+#[derive(Default)]
+pub(crate) struct Failures(Vec<Failure>);
+
+struct Failure {
+    goal: Goal,
+    name: String,
+    error: Error,
+    /// The error stands for as long as these hold.
+    dependencies: Vec<Dependency>,
+}
+
+impl Failures {
+    /// The error that another attempt would give. One that is out of date is forgotten.
+    pub(crate) fn recall(&mut self, goal: Goal, name: &str) -> Option<Error> {
+        let index = self.0.iter().position(|known| known.goal == goal && known.name == name)?;
+        let failure = self.0.remove(index);
+        failure.dependencies.iter().all(Dependency::holds).then(|| {
+            let error = failure.error.clone();
+            self.0.push(failure);
+            error
+        })
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        goal: Goal,
+        name: &str,
+        error: Error,
+        dependencies: Vec<Dependency>,
+    ) {
+        if self.0.len() == CAPACITY {
+            self.0.remove(0);
+        }
+        self.0.push(Failure { goal, name: name.into(), error, dependencies });
+    }
+}
