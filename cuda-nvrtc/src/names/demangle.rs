@@ -1,201 +1,124 @@
-//! Reads the part of the Itanium mangling that kernel names and parameter types use.
+//! Turns mangled symbols into C++ names, spelled as users write them.
 //!
-//! A full demangler would add a sixth to the library's build time. What this one does not know is
-//! shown mangled, or described by its size.
+//! The names are the keys by which kernels are found, and become Rust names in embedded bundles. So
+//! their spelling is permanent, and [`respell`] makes it from that of `cpp_demangle`.
 
-/// Substitutions let a short symbol stand for a huge name.
+use std::{fmt, thread};
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+use crate::source::lexer;
+
+/// A short symbol can stand for a huge name, by repeating its own parts.
 const MAX_LENGTH: usize = 1 << 16;
-const MAX_DEPTH: usize = 64;
+
+/// Limits on the demangler's recursion. In a debug build, a level takes up to 8 KiB of stack and a
+/// nested template about six levels. CUTLASS's types need more than a caller's stack may have.
+const SHALLOW: u32 = 64;
+const DEEP: u32 = 1024;
+const DEEP_STACK_BYTES: usize = 32 << 20;
 
 /// The qualified name of a symbol with its template arguments, or else the symbol itself.
 pub(crate) fn name(symbol: &str) -> String {
-    Parser::new(symbol).and_then(|mut parser| parser.name()).unwrap_or_else(|| symbol.into())
+    demangle(symbol, DemangleOptions::new().no_params()).unwrap_or_else(|| symbol.into())
 }
 
 /// The expression that picks this kernel from its overloads, as `static_cast<void(*)(int)>(k)` does.
 pub(crate) fn cast(symbol: &str) -> Option<String> {
-    let mut parser = Parser::new(symbol)?;
-    let name = parser.name()?;
-    // Unlike a type's, a function's whole name is no substitution.
-    parser.substitutions.pop();
-    if name.ends_with('>') {
-        parser.template_arguments = parser.argument_lists.pop()?;
-        parser.eat("v").then_some(())?;
-    }
-    let mut parameters = Vec::new();
-    while !parser.rest.is_empty() && parser.rest != "v" {
-        parameters.push(parser.type_name()?);
-    }
-    Some(format!("static_cast<void(*)({})>({name})", parameters.join(", ")))
+    let (name, declaration) = (name(symbol), demangle(symbol, DemangleOptions::new())?);
+    let parameters = declaration.strip_prefix(&name)?;
+    Some(format!("static_cast<void(*){parameters}>({name})"))
 }
 
 /// For the symbol of `function<Type<A, B>>`, the names of `A` and `B`.
 pub(super) fn inner_arguments(symbol: &str) -> Option<Vec<String>> {
-    let mut parser = Parser::new(symbol)?;
-    parser.name()?;
-    parser.argument_lists.into_iter().nth_back(1)
+    let name = name(symbol);
+    let list = name.splitn(3, '<').nth(2)?.strip_suffix(">>")?;
+    let mut depth = 0;
+    let arguments = list.split(|c| {
+        depth += i32::from("<(".contains(c)) - i32::from(">)".contains(c));
+        c == ',' && depth == 0
+    });
+    Some(arguments.map(|argument| argument.trim().into()).collect())
 }
 
-struct Parser<'a> {
-    rest: &'a str,
-    substitutions: Vec<String>,
-    /// Every template argument list, in the order in which they ended.
-    argument_lists: Vec<Vec<String>>,
-    /// Those of the function whose parameters are being read.
-    template_arguments: Vec<String>,
-    depth: usize,
+fn demangle(symbol: &str, options: DemangleOptions) -> Option<String> {
+    // Relocatable code puts a prefix before the symbol of a static kernel.
+    let start = if symbol.starts_with("__nv_static_") { symbol.find("__Z")? + 1 } else { 0 };
+    // Without this test, an `extern "C"` kernel named `f` would be read as the type `float`.
+    let symbol = Some(&symbol[start..]).filter(|symbol| symbol.starts_with("_Z"))?;
+    let within = |limit| {
+        let parsing = ParseOptions::default().recursion_limit(limit);
+        let (parsed, _) = Symbol::with_tail_and_options(symbol, &parsing).ok()?;
+        let mut text = Bounded(String::new());
+        parsed
+            .structured_demangle(&mut text, &options.no_return_type().recursion_limit(limit))
+            .ok()?;
+        respell(&text.0.replace("(anonymous namespace)::", ""))
+    };
+    within(SHALLOW).or_else(|| {
+        let deep = thread::Builder::new().stack_size(DEEP_STACK_BYTES);
+        thread::scope(|scope| deep.spawn_scoped(scope, || within(DEEP)).ok()?.join().ok()?)
+    })
 }
 
-impl<'a> Parser<'a> {
-    fn new(symbol: &'a str) -> Option<Self> {
-        // Relocatable code puts a prefix before the symbol of a static kernel.
-        let is_prefixed = symbol.starts_with("__nv_static_");
-        let rest =
-            if is_prefixed { symbol.split_once("__Z")?.1 } else { symbol.strip_prefix("_Z")? };
-        let (substitutions, argument_lists, template_arguments) = Default::default();
-        Some(Self { rest, substitutions, argument_lists, template_arguments, depth: 0 })
-    }
+struct Bounded(String);
 
-    fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn take_until(&mut self, end: char) -> Option<&'a str> {
-        let (taken, rest) = self.rest.split_once(end)?;
-        self.rest = rest;
-        Some(taken)
-    }
-
-    fn remember(&mut self, text: String) -> Option<String> {
-        self.substitutions.push(text.clone());
-        (text.len() < MAX_LENGTH).then_some(text)
-    }
-
-    /// `_` is 0, `0_` is 1, and so on.
-    fn index(&mut self, radix: u32) -> Option<usize> {
-        match self.take_until('_')? {
-            "" => Some(0),
-            digits => usize::from_str_radix(digits, radix).ok()?.checked_add(1),
-        }
-    }
-
-    fn identifier(&mut self) -> Option<&'a str> {
-        let (digits, rest) = self.rest.split_at(self.rest.find(|c: char| !c.is_ascii_digit())?);
-        let (identifier, rest) = rest.split_at_checked(digits.parse().ok()?)?;
-        self.rest = rest;
-        Some(identifier)
-    }
-
-    fn name(&mut self) -> Option<String> {
-        let is_nested = self.eat("N");
-        let mut name = String::new();
-        loop {
-            if self.eat("St") {
-                name = "std".into();
-                continue;
-            }
-            if self.eat("S") {
-                let index = self.index(36)?;
-                name = self.substitutions.get(index)?.clone();
-            } else {
-                self.eat("L");
-                let part = self.identifier()?;
-                if !part.starts_with("_GLOBAL__N") && !part.starts_with("_INTERNAL") {
-                    name = if name.is_empty() { part.into() } else { format!("{name}::{part}") };
-                }
-                name = self.remember(name)?;
-            }
-            if self.eat("I") {
-                let arguments = self.arguments()?;
-                name = self.remember(format!("{name}<{}>", arguments.join(", ")))?;
-                self.argument_lists.push(arguments);
-            }
-            if !is_nested || self.eat("E") {
-                return Some(name);
-            }
-        }
-    }
-
-    fn arguments(&mut self) -> Option<Vec<String>> {
-        let mut arguments = Vec::new();
-        let mut open_lists = 1;
-        while open_lists > 0 {
-            if self.eat("E") {
-                open_lists -= 1;
-            } else if self.eat("J") {
-                open_lists += 1;
-            } else if self.eat("L") {
-                arguments.push(self.literal()?);
-            } else {
-                arguments.push(self.type_name()?);
-            }
-        }
-        Some(arguments)
-    }
-
-    fn literal(&mut self) -> Option<String> {
-        let is_builtin = self.rest.starts_with(|first: char| first.is_ascii_lowercase());
-        let type_name = self.type_name()?;
-        let value = self.take_until('E')?.replace('n', "-");
-        Some(match (type_name.as_str(), value.as_str()) {
-            ("bool", "0") => "false".into(),
-            ("bool", _) => "true".into(),
-            ("float" | "double", _) => return None,
-            _ if is_builtin => value,
-            _ => format!("({type_name}){value}"),
-        })
-    }
-
-    fn type_name(&mut self) -> Option<String> {
-        self.depth += 1;
-        let name = if self.depth < MAX_DEPTH { self.compound_type() } else { None };
-        self.depth -= 1;
-        name
-    }
-
-    fn compound_type(&mut self) -> Option<String> {
-        if let Some((_, name)) = BUILTINS.iter().find(|(code, _)| self.eat(code)) {
-            return Some((*name).into());
-        }
-        let qualifiers = [("r", "__restrict__"), ("V", "volatile"), ("K", "const")];
-        let qualifiers: Vec<_> =
-            qualifiers.iter().filter(|(code, _)| self.eat(code)).map(|q| q.1).collect();
-        let name = if !qualifiers.is_empty() {
-            let (qualifiers, inner) = (qualifiers.join(" "), self.type_name()?);
-            if inner.ends_with('*') {
-                format!("{inner} {qualifiers}")
-            } else {
-                format!("{qualifiers} {inner}")
-            }
-        } else if self.eat("P") {
-            self.type_name()? + "*"
-        } else if self.eat("R") {
-            self.type_name()? + "&"
-        } else if self.eat("T") {
-            let index = self.index(10)?;
-            self.template_arguments.get(index)?.clone()
-        } else if self.eat("A") {
-            let length = self.take_until('_')?;
-            format!("{}[{length}]", self.type_name()?)
-        } else if self.eat("F") {
-            let types = self.arguments()?;
-            let (result, parameters) = types.split_first()?;
-            format!("{result}({})", parameters.join(", "))
-        } else {
-            return self.name();
-        };
-        self.remember(name)
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0 += text;
+        if self.0.len() < MAX_LENGTH { Ok(()) } else { Err(fmt::Error) }
     }
 }
 
-#[rustfmt::skip]
-const BUILTINS: &[(&str, &str)] = &[
-    ("v", "void"), ("b", "bool"), ("c", "char"), ("a", "signed char"), ("h", "unsigned char"),
-    ("s", "short"), ("t", "unsigned short"), ("i", "int"), ("j", "unsigned int"), ("l", "long"),
-    ("m", "unsigned long"), ("x", "long long"), ("y", "unsigned long long"), ("n", "__int128"),
-    ("o", "unsigned __int128"), ("f", "float"), ("d", "double"), ("e", "long double"),
-    ("w", "wchar_t"), ("Ds", "char16_t"), ("Di", "char32_t"), ("Du", "char8_t"),
-];
+/// Turns `k<P<int> const*, (unsigned int)7>` into `k<const P<int>*, 7>`.
+fn respell(text: &str) -> Option<String> {
+    const INTEGER_WORDS: [&str; 8] =
+        ["char", "short", "int", "long", "signed", "unsigned", "__int128", "wchar_t"];
+    let is_word = |byte: Option<u8>| byte.is_some_and(lexer::is_word_byte);
+    let mut output = String::new();
+    // For each open bracket, where its latest argument starts in `output`.
+    let mut starts = vec![0];
+    let mut tokens = lexer::lines(text).flatten().map(|token| token.text).peekable();
+    while let Some(token) = tokens.next() {
+        let start = *starts.last()?;
+        let is_literal_next = |next: &&str| next.starts_with(|c: char| c == '-' || c.is_numeric());
+        match token {
+            // NVRTC's own namespace for what has internal linkage.
+            _ if token.starts_with("_INTERNAL") && tokens.next_if_eq(&"::").is_some() => {}
+            "const" | "volatile" if !output.ends_with('*') && !output.ends_with("* const") => {
+                output.insert_str(start, &format!("{token} "));
+            }
+            "<" | "(" => {
+                output += token;
+                starts.push(output.len());
+            }
+            // An empty parameter pack leaves a comma with no argument.
+            "," if start == output.len() => {}
+            "," => {
+                output += ", ";
+                *starts.last_mut()? = output.len();
+            }
+            ")" if tokens.peek().is_some_and(is_literal_next)
+                && output[start..].split(' ').all(|word| INTEGER_WORDS.contains(&word)) =>
+            {
+                output.truncate(starts.pop()?.checked_sub(1)?);
+            }
+            ">" | ")" => {
+                starts.pop();
+                output.truncate(output.trim_end_matches(", ").len());
+                output += token;
+            }
+            "restrict" if output[start..].contains('*') => output += " __restrict__",
+            _ => {
+                let follows_word = is_word(output.bytes().last()) || output.ends_with('*');
+                output += if follows_word && is_word(token.bytes().next()) { " " } else { "" };
+                output += token;
+            }
+        }
+    }
+    Some(output)
+}
 
 #[cfg(test)]
 mod tests {
@@ -209,7 +132,10 @@ mod tests {
             ("_ZN4blas2v25scaleIfLi256ELb1EEEvPT_", "blas::v2::scale<float, 256, true>"),
             ("_ZN29_GLOBAL__N__00000000_4_k_cu_k2anEPi", "an"),
             ("_Z1kIN1a1PIiEEPKS2_Lin3EL4Mode2EEvv", "k<a::P<int>, const a::P<int>*, -3, (Mode)2>"),
-            ("_Z1kIXadL_Z1fvEEEvv", "_Z1kIXadL_Z1fvEEEvv"),
+            ("f", "f"),
+            ("_Z1kILj7ELc97ELxn1EJEEvv", "k<7, 97, -1>"),
+            ("_Z1kIPVKfKPiA4_fEvv", "k<volatile const float*, int* const, float[4]>"),
+            ("__nv_static_21__8_k_cu_12345678__Z5localPi", "local"),
         ] {
             assert_eq!(name(symbol), expected);
         }
@@ -220,11 +146,25 @@ mod tests {
         for (symbol, expected) in [
             ("_Z1kv", "static_cast<void(*)()>(k)"),
             ("_Z1kPKfS0_j", "static_cast<void(*)(const float*, const float*, unsigned int)>(k)"),
+            ("_Z1kPA4_fPFviE", "static_cast<void(*)(float(*)[4], void(*)(int))>(k)"),
+            ("_Z1kIJifEEvDpT_", "static_cast<void(*)(int, float)>(k<int, float>)"),
             ("_ZN1a1kENS_1PEPS0_", "static_cast<void(*)(a::P, a::P*)>(a::k)"),
             ("_Z1kIfiEvPT_S1_T0_", "static_cast<void(*)(float*, float*, int)>(k<float, int>)"),
         ] {
             assert_eq!(cast(symbol).as_deref(), Some(expected));
         }
+    }
+
+    #[test]
+    fn a_symbol_too_deep_or_too_long_stays_mangled() {
+        let nested = |depth| format!("_Z1kI{}i{}Evv", "1PI".repeat(depth), "E".repeat(depth));
+        assert_eq!(name(&nested(60)), format!("k<{}int{}>", "P<".repeat(60), ">".repeat(60)));
+        assert_eq!(name(&nested(10_000)), nested(10_000));
+        // Each argument is the one before it, twice.
+        let digits = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars();
+        let doubling: String = digits.map(|last| format!("S0_IS{last}_S{last}_E")).collect();
+        let huge = format!("_Z1kI1PIiE{doubling}Evv");
+        assert_eq!(name(&huge), huge);
     }
 
     #[test]

@@ -55,7 +55,11 @@ impl Symbols {
 
     pub(crate) fn named(&self, name: &str) -> &[String] {
         let name = canonical(name);
-        self.names.iter().find(|(known, _)| *known == name).map_or(&[], |(_, symbols)| symbols)
+        let known = self.names.iter().find(|(known, _)| *known == name).map(|(_, all)| &all[..]);
+        // A kernel's own symbol names it too, for those whose C++ name is hard to write.
+        known
+            .or_else(|| self.kernels.chunks(1).find(|symbol| symbol[0] == name))
+            .unwrap_or_default()
     }
 
     pub(crate) fn parameters_of(&self, symbol: &str) -> Option<Vec<Parameter>> {

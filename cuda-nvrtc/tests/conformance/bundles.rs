@@ -78,14 +78,17 @@ fn a_linked_program_is_bundled_whole() {
 #[test]
 fn a_declaration_that_cannot_be_read_spoils_no_other() {
     let ctx = context();
-    let source = "__global__ void k(int* x) { *x = 1; } __global__ void k(float (*)[4]) {}";
+    // The function hides the struct, so the cast that is made from the symbol does not compile.
+    let source = "struct S; __device__ void S() {} __global__ void k(struct S*) {}
+        __global__ void k(int* x) { *x = 1; } __global__ void k(float (*)[4]) {}";
     let bundle = stored(uncached(source), &ctx);
     assert_eq!(result_of(&bundle, &ctx, "static_cast<void(*)(int*)>(k)"), 1);
-    let error = bundle.checked_kernel(&ctx, "_Z1kPA4_f").unwrap_err();
+    bundle.checked_kernel(&ctx, "static_cast<void(*)(float(*)[4])>(k)").unwrap();
+    let error = bundle.checked_kernel(&ctx, "_Z1kP1S").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Signature);
     assert_contains(error, "`Program::instantiate`");
 
-    let cast = "static_cast<void(*)(float(*)[4])>(k)";
+    let cast = "static_cast<void(*)(struct S*)>(k)";
     let bundle = stored(uncached(source).instantiate(cast), &ctx);
     assert_eq!(bundle.checked_kernel(&ctx, cast).unwrap().parameters().unwrap().len(), 1);
 }

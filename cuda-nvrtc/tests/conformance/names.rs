@@ -109,3 +109,14 @@ fn a_refused_launch_names_the_kernel_as_the_source_does() {
     }
     assert_contains(idle.resident_blocks(0, 0).unwrap_err(), "a::idle");
 }
+
+#[test]
+fn a_kernels_symbol_names_it_too() {
+    let source = "__device__ int f() { return 7; }
+        template <int (*F)()> __global__ void k(int* out) { *out = F(); }";
+    let (program, ctx) = (uncached(source).instantiate("k<f>"), context());
+    let compiled = program.compile("compute_80").unwrap();
+    for name in ["k<f>", compiled.lowered_name("k<f>").unwrap()] {
+        assert_eq!(result_of(&program, &ctx, name), 7, "{name}");
+    }
+}
