@@ -6,9 +6,10 @@
 use cuda_driver::Passing;
 
 use super::{Entry, Slice};
-use crate::code::{Code, Format};
-use crate::kernels::signature::{Class, Parameter};
-use crate::target::Architecture;
+use crate::load::code::Code;
+use crate::names::signature::{Class, Parameter};
+use crate::options::architecture::Architecture;
+use crate::options::architecture::Format;
 use crate::{Error, ErrorKind, Result};
 
 /// The line ends and the high bit make a transfer as text fail at once.
@@ -33,16 +34,15 @@ const CLASSES: [Class; 10] = [
     Class::E5M2,
 ];
 
-#[inline]
 pub(super) fn encode(slices: &[Slice]) -> Vec<u8> {
     let mut body = Writer(Vec::new());
     body.list(slices, Writer::slice);
     let body = body.0;
-    let (checksum, length) = (crc32(&body).to_le_bytes(), (body.len() as u64).to_le_bytes());
+    let (checksum, length) =
+        (crc32fast::hash(&body).to_le_bytes(), (body.len() as u64).to_le_bytes());
     [MAGIC, &VERSION.to_le_bytes()[..], &checksum, &length, &body].concat()
 }
 
-#[inline]
 pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     let refuse =
         |why: &str| Error::new(ErrorKind::Bundle, format!("cannot read the bundle: {why}"));
@@ -69,7 +69,10 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     if (reader.0.len() as u64) < length {
         return Err(truncated(&format!(" of {}", length.saturating_add(HEADER_BYTES as u64))));
     }
-    if version != VERSION || reader.0.len() as u64 != length || crc32(reader.0) != checksum {
+    if version != VERSION
+        || reader.0.len() as u64 != length
+        || crc32fast::hash(reader.0) != checksum
+    {
         return Err(refuse("it is damaged, and fails its checksum. Copy or make it again."));
     }
     let slices = reader.list(Reader::slice).filter(|all| !all.is_empty() && reader.0.is_empty());
@@ -79,7 +82,6 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
 struct Writer(Vec<u8>);
 
 impl Writer {
-    #[inline]
     fn number(&mut self, value: usize) {
         self.0.extend((value as u64).to_le_bytes());
     }
@@ -88,7 +90,6 @@ impl Writer {
         self.0.push(known.iter().position(|known| *known == value).unwrap_or(0) as u8);
     }
 
-    #[inline]
     fn bytes(&mut self, bytes: impl AsRef<[u8]>) {
         self.number(bytes.as_ref().len());
         self.0.extend(bytes.as_ref());
@@ -99,7 +100,6 @@ impl Writer {
         items.iter().for_each(|item| write(self, item));
     }
 
-    #[inline]
     fn slice(&mut self, slice: &Slice) {
         self.bytes(&slice.architecture.name);
         self.list(&slice.codes, Self::code);
@@ -110,14 +110,12 @@ impl Writer {
         });
     }
 
-    #[inline]
     fn code(&mut self, code: &Code) {
         self.tag(&FORMATS, code.format);
         self.tag(&FLAGS, code.needs_linking);
         self.list(&code.images, |out, image| out.bytes(image));
     }
 
-    #[inline]
     fn entry(&mut self, entry: &Entry) {
         self.bytes(&entry.symbol);
         self.list(&entry.names, |out, name| out.bytes(name));
@@ -125,7 +123,6 @@ impl Writer {
         entry.parameters.iter().for_each(|parameters| self.list(parameters, Self::parameter));
     }
 
-    #[inline]
     fn parameter(&mut self, (name, parameter): &(String, Parameter)) {
         self.bytes(name);
         self.bytes(&parameter.name);
@@ -142,7 +139,6 @@ impl<'a> Reader<'a> {
         self.0.split_off(..N)?.try_into().ok()
     }
 
-    #[inline]
     fn number(&mut self) -> Option<usize> {
         u64::from_le_bytes(self.array()?).try_into().ok()
     }
@@ -151,27 +147,20 @@ impl<'a> Reader<'a> {
         known.get(usize::from(*self.0.split_off_first()?)).copied()
     }
 
-    #[inline]
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = self.number()?;
         self.0.split_off(..length)
     }
 
-    #[inline]
     fn text(&mut self) -> Option<String> {
         str::from_utf8(self.bytes()?).ok().map(String::from)
     }
 
     /// The count reserves no memory. Each item takes bytes, so a false count soon runs out of them.
     fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        let mut items = Vec::new();
-        for _ in 0..self.number()? {
-            items.push(read(self)?);
-        }
-        Some(items)
+        (0..self.number()?).map(|_| read(self)).collect()
     }
 
-    #[inline]
     fn slice(&mut self) -> Option<Slice> {
         Some(Slice {
             architecture: Architecture::parse(&self.text()?).ok()?,
@@ -181,7 +170,6 @@ impl<'a> Reader<'a> {
         })
     }
 
-    #[inline]
     fn code(&mut self) -> Option<Code> {
         let (format, needs_linking) = (self.tag(&FORMATS)?, self.tag(&FLAGS)?);
         let images = self.list(|input| input.bytes().map(Box::from))?;
@@ -189,7 +177,6 @@ impl<'a> Reader<'a> {
         is_valid.then_some(Code { format, needs_linking, images })
     }
 
-    #[inline]
     fn entry(&mut self) -> Option<Entry> {
         Some(Entry {
             symbol: self.text()?,
@@ -198,7 +185,6 @@ impl<'a> Reader<'a> {
         })
     }
 
-    #[inline]
     fn parameter(&mut self) -> Option<(String, Parameter)> {
         let name = self.text()?;
         let parameter = Parameter {
@@ -213,25 +199,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The CRC-32 of zlib and PNG.
-#[inline]
-fn crc32(bytes: &[u8]) -> u32 {
-    let shift = |crc: u32, _| crc >> 1 ^ (0xedb8_8320 * (crc & 1));
-    let table: [u32; 256] = std::array::from_fn(|byte| (0..8).fold(byte as u32, shift));
-    !bytes.iter().fold(!0, |crc: u32, &byte| crc >> 8 ^ table[usize::from(crc as u8 ^ byte)])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::bundle::rust;
 
     const VERSION_1: &[u8] = include_bytes!("../../tests/bundles/version_1.bundle");
-
-    #[test]
-    fn the_checksum_is_the_standard_one() {
-        assert_eq!(crc32(b"123456789"), 0xcbf4_3926);
-    }
 
     #[test]
     fn version_1_is_written_as_it_was_read() {
@@ -253,7 +226,7 @@ mod tests {
                 let at = random.usize(HEADER_BYTES..bytes.len());
                 bytes[at] = [0, 1, 0xff, b'\n', random.u8(..)][random.usize(..5)];
             }
-            let checksum = crc32(&bytes[HEADER_BYTES..]);
+            let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
             bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
             match decode(&bytes) {
                 Ok(slices) => {
