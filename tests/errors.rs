@@ -1,4 +1,4 @@
-//! One match on `kind`, and one walk of `source`, serve every layer.
+//! One error type, one match on `kind` and one walk of `source` serve every layer.
 
 #![cfg(all(feature = "nvrtc", feature = "blas"))]
 
@@ -8,8 +8,10 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use cuda_safe::nvrtc::Cache;
 use cuda_safe::prelude::*;
+use cuda_safe::sys::cublas::cublasStatus_t;
 use cuda_safe::sys::driver::CUresult;
-use cuda_safe::{Error, ErrorKind, blas, driver, nvrtc, sys};
+use cuda_safe::sys::nvrtc::nvrtcResult;
+use cuda_safe::{Error, ErrorKind, sys};
 use cuda_sim::{Config, Fault, isolated};
 
 #[track_caller]
@@ -40,7 +42,9 @@ fn out_of_memory_is_one_kind_in_every_layer() {
         no_room("cublasCreate_v2");
         let in_blas = failure(Blas::new(&ctx));
 
-        assert!(matches!((&in_nvrtc, &in_blas), (Error::Nvrtc(_), Error::Blas(_))));
+        assert_eq!(in_nvrtc.code(), Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY));
+        assert_eq!(in_blas.code(), Some(cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED));
+        assert_eq!(in_blas.code::<CUresult>(), None);
         for error in [in_driver, in_nvrtc, in_blas] {
             assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
         }
@@ -52,7 +56,10 @@ fn the_compilers_errors_have_common_kinds() {
     isolated(Config::new(), |_| {
         let (ctx, sound) = (Context::new(0).unwrap(), program("__global__ void k(int) {}"));
         assert_eq!(failure(sound.compile("sm_10")).kind(), ErrorKind::Unsupported);
-        assert_eq!(failure(program("oops").compile("sm_80")).kind(), ErrorKind::InvalidArgument);
+        let rejected = failure(program("oops").compile("sm_80"));
+        assert_eq!(rejected.kind(), ErrorKind::Compilation);
+        assert_eq!(rejected.code(), Some(nvrtcResult::NVRTC_ERROR_COMPILATION));
+        assert!(rejected.diagnostics()[0].line() == Some(1) && rejected.log().contains("oops"));
         assert_eq!(failure(sound.kernel::<(i32,)>(&ctx, "j")).kind(), ErrorKind::NotFound);
         assert_eq!(failure(sound.kernel::<(f32,)>(&ctx, "k")).kind(), ErrorKind::Signature);
     });
@@ -69,16 +76,9 @@ fn a_missing_function_is_unsupported() {
 fn an_unreadable_library_is_unavailable_and_keeps_its_io_error() {
     // SAFETY: there is no such file.
     let cause = unsafe { sys::Cudart::open("no/such/libcudart.so") }.unwrap_err();
-    let through_driver = || driver::Error::from(cause.clone());
-    let errors: [Error; 3] = [
-        cause.clone().into(),
-        nvrtc::Error::from(through_driver()).into(),
-        blas::Error::from(through_driver()).into(),
-    ];
-    for error in errors {
-        assert_eq!(error.kind(), ErrorKind::Unavailable);
-        assert_eq!(io_kind(&error), Some(io::ErrorKind::NotFound));
-    }
+    let error = Error::from(cause);
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert_eq!(io_kind(&error), Some(io::ErrorKind::NotFound));
 }
 
 #[test]

@@ -8,7 +8,18 @@ use std::path::{Path, PathBuf};
 /// they may use. Another crate that is named below a layer is forbidden to the layers under that one.
 type Layers = &'static [(&'static str, &'static [&'static str])];
 
-const CRATES: &[(&str, Layers)] = &[("cuda-nvrtc", NVRTC), ("cuda-sim", SIM)];
+const CRATES: &[(&str, Layers)] = &[("cuda-driver", DRIVER), ("cuda-nvrtc", NVRTC), ("cuda-sim", SIM)];
+
+const DRIVER: Layers = &[
+    ("base", &[]),
+    ("raw", &["base"]),
+    ("ordering", &["raw"]),
+    ("runtime", &["ordering"]),
+    ("memory", &["runtime"]),
+    ("kernel", &["memory"]),
+    ("graph", &["kernel"]),
+    ("interop", &["graph"]),
+];
 
 const NVRTC: Layers = &[
     ("base", &[]),

@@ -168,8 +168,10 @@ impl Communicator {
         // name its buffers and keep the communicator alive.
         let submitted = unsafe {
             // Ordering first leaves the call itself no buffer to lock while it waits for its peers.
-            let ordered =
-                ranks.lifeline.refuse_incidents().and_then(|()| stream.submit(accesses, |_, ()| ()));
+            let ordered = ranks
+                .lifeline
+                .refuse_incidents()
+                .and_then(|()| stream.submit(accesses, |_, ()| ()));
             ordered.and_then(|()| stream.submit(accesses, enqueue))
         };
         submitted.unwrap_or_else(|error| match error.kind() {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use cuda_driver::{Access, Context, Tracked};
 
 use crate::ranks::Ranks;
-use crate::{Error, Result, lock};
+use crate::{Result, lock};
 
 const PERIOD: Duration = Duration::from_millis(50);
 

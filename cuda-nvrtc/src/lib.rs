@@ -43,11 +43,10 @@ mod options;
 mod program;
 mod source;
 
-pub use base::diagnostic::{Diagnostic, Severity};
-pub use base::error::{Error, ErrorKind, Result};
 pub use bundle::Bundle;
 pub use compile::cache::Cache;
 pub use compile::compiled::Compiled;
 pub use compile::pch::PrecompiledHeaders;
+pub use cuda_driver::{Diagnostic, Error, ErrorKind, Result, Severity};
 pub use options::Standard;
 pub use program::Program;

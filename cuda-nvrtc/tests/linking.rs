@@ -1,6 +1,6 @@
 //! Real links with nvJitLink, which need no GPU. `.ci/run linking` runs them, and names the library.
 
-use cuda_driver::{Context, Enqueue, InOut, Kernel, LaunchConfig};
+use cuda_driver::{Context, InOut, Kernel, LaunchConfig};
 use cuda_nvrtc::{Cache, ErrorKind, Program};
 use cuda_sim::{Config, Simulator, isolated};
 

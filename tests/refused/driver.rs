@@ -66,11 +66,6 @@ const CASES: &[Case] = &[
         says: &["Pod` is not satisfied"],
     },
     Case {
-        wrong: "stream.context().capture(|capture| capture.alloc_zeroed::<u8>(1).map(drop))?",
-        right: "stream.context().capture(|capture| capture.fill(&mut x, 1.0).map(drop))?",
-        says: &["no method named `alloc_zeroed`", "Capture`"],
-    },
-    Case {
         wrong: "fn share(_: impl Sync) {} share(x.view_mut().write_access())",
         right: "fn share(_: impl Send) {} share(x.view_mut().write_access())",
         says: &["cannot be shared between threads safely", "Access<"],
@@ -86,9 +81,14 @@ const CASES: &[Case] = &[
         says: &["cannot move out of `x` because it is borrowed"],
     },
     Case {
-        wrong: "let call = stream.raw_call()?; call.write(&mut x)?; drop(x); call.stream()",
-        right: "let call = stream.raw_call()?; call.write(&mut x)?; call.stream(); drop(x)",
+        wrong: "stream.submit(&mut x, |_, _| drop(x))?",
+        right: "stream.submit(&mut x, |_, _| drop(y))?",
         says: &["cannot move out of `x` because it is borrowed"],
+    },
+    Case {
+        wrong: "stream.submit((&x, 4), |_, _| ())?",
+        right: "stream.submit((&x, &mut y), |_, _| ())?",
+        says: &["is not something that a call can declare"],
     },
     Case {
         wrong: "let _ = map.writing(&x)?",

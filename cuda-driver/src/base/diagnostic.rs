@@ -31,7 +31,7 @@ pub struct Diagnostic {
     pub column: Option<u32>,
     #[doc(hidden)]
     pub source_line: Option<String>,
-    /// How many characters further left the column is in `source_line`, which may be cut.
+    /// A long `source_line` is cut at the front. Subtract this from `column` for the place in it.
     #[doc(hidden)]
     pub skipped: u32,
     /// Lines of context and advice, each starting with `note:` or `help:`.

@@ -72,8 +72,9 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
-    /// Each library has its own type of code, and some of those exist only with a feature.
-    code: Option<Arc<dyn Any + Send + Sync>>,
+    /// The result code, and whatever else a crate has attached, each found by its type. The libraries
+    /// have different types of code, and some of those exist only with a feature.
+    attached: Vec<Arc<dyn Any + Send + Sync>>,
     diagnostics: Vec<Diagnostic>,
     log: String,
     source: Option<Arc<io::Error>>,
@@ -87,8 +88,9 @@ impl Error {
     /// An error of your own, as from a wrapper of another library or from a capture's closure.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        let (message, diagnostics, log) = (message.to_string(), Vec::new(), String::new());
-        Self(Arc::new(Details { kind, message, code: None, diagnostics, log, source: None }))
+        let (message, (attached, diagnostics, log, source)) =
+            (message.to_string(), Default::default());
+        Self(Arc::new(Details { kind, message, attached, diagnostics, log, source }))
     }
 
     /// Its class.
@@ -107,7 +109,7 @@ impl Error {
     /// # Ok::<(), cuda_driver::Error>(())
     /// ```
     pub fn code<C: Any + Copy>(&self) -> Option<C> {
-        self.0.code.as_ref()?.downcast_ref().copied()
+        self.0.attached.iter().find_map(|value| value.downcast_ref().copied())
     }
 
     /// The compiler's errors and warnings. Empty if no compiler ran.
@@ -143,8 +145,19 @@ impl Error {
         self.with(|it| it.kind = kind)
     }
 
+    pub fn with_message(self, message: String) -> Self {
+        self.with(|it| it.message = message)
+    }
+
+    /// Attaches a result code, or any other value for [`Self::detach`] to find.
     pub fn with_code(self, code: impl Any + Send + Sync) -> Self {
-        self.with(|it| it.code = Some(Arc::new(code)))
+        self.with(|it| it.attached.push(Arc::new(code)))
+    }
+
+    /// Removes the attached value of this type.
+    pub fn detach<T: Any + Clone>(&mut self) -> Option<T> {
+        let position = self.0.attached.iter().position(|value| value.is::<T>())?;
+        Arc::make_mut(&mut self.0).attached.remove(position).downcast_ref().cloned()
     }
 
     pub fn with_output(self, diagnostics: Vec<Diagnostic>, log: String) -> Self {

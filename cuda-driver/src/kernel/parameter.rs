@@ -109,7 +109,7 @@ impl Parameter {
         // Vectorized kernels take a buffer of `f32` as `float4*`.
         let is_buffer_of_lanes = rust.lanes == 1 && self.is_buffer();
         is_same_class
-            && self.size == self.lanes * (rust.size / rust.lanes)
+            && self.size.checked_div(self.lanes) == Some(rust.size / rust.lanes)
             && (self.lanes == rust.lanes || is_buffer_of_lanes)
     }
 
@@ -216,7 +216,9 @@ impl Declaration {
             given.is_some_and(|describe| describe as usize == accepted.load(Relaxed))
         };
         // A kernel with no parameters has nowhere to note that a launch has passed.
-        !self.accepted.is_empty() && types.len() == self.accepted.len() && types.zip(&self.accepted).all(is_known)
+        !self.accepted.is_empty()
+            && types.len() == self.accepted.len()
+            && types.zip(&self.accepted).all(is_known)
     }
 
     pub(super) fn check_arguments(

@@ -105,7 +105,8 @@ fn a_fault_from_a_raw_call_is_latched_by_check() {
 #[test]
 fn releases_that_may_synchronize_wait_for_the_end_of_a_capture() {
     simulate(Config::new().pools(false), |sim, ctx| {
-        let doomed = (ctx.stream()?.alloc_zeroed::<u8>(1)?, ctx.alloc_pinned::<u8>(1)?, load_module(ctx)?);
+        let doomed =
+            (ctx.stream()?.alloc_zeroed::<u8>(1)?, ctx.alloc_pinned::<u8>(1)?, load_module(ctx)?);
         let held = || {
             let kinds = [Resource::DeviceMemory, Resource::PinnedMemory, Resource::Module];
             kinds.map(|kind| sim.ledger().count(kind))

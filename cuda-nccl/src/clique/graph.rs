@@ -33,8 +33,7 @@ impl Clique {
         }
         let _capturing = Capturing::begin(self)?;
         let mut graphs = Vec::new();
-        let value =
-            nest(self.streams(), pools, &mut graphs, record)?;
+        let value = nest(self.streams(), pools, &mut graphs, record)?;
         graphs.reverse();
         Ok((CliqueGraph { graphs, clique: self.clone() }, value))
     }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use crate::{Error, Result};
+use crate::Result;
 
 type Job = (Box<dyn FnOnce() -> Result<()> + Send>, Sender<Result<()>>);
 

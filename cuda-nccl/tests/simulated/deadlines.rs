@@ -122,7 +122,8 @@ fn a_drop_with_stuck_work_returns_and_the_output_is_still_refused() {
 fn a_stuck_replay_is_aborted_even_if_only_its_graph_is_left() {
     with_absent_peer(true, |_, comm, stream| {
         let mut buffer = stream.upload(&[1])?;
-        let (graph, ()) = stream.capture(&stream.context().graph_pool(), || sum(&comm, stream, &mut buffer))?;
+        let (graph, ()) =
+            stream.capture(&stream.context().graph_pool(), || sum(&comm, stream, &mut buffer))?;
         drop(comm);
         stream.replay(&graph)?;
         assert_fails!(stream.download(&buffer), Aborted, "dead or late");

@@ -64,12 +64,15 @@ pub(crate) fn collectives_of_lone_ranks(streams: &[Stream]) -> Result<()> {
         let (rank, other) = (comm.rank(), stream.context().stream()?);
         for (case, [sources, targets]) in &cases {
             for is_captured in [false, true] {
-                let (from, mut to) =
-                    (other.upload(&sources[rank])?, other.upload(&targets[rank])?);
+                let (from, mut to) = (other.upload(&sources[rank])?, other.upload(&targets[rank])?);
                 let operation = case.operation(from.view(), to.view_mut());
                 if is_captured {
                     stream.replay(
-                        &stream.capture(&stream.context().graph_pool(), || comm.run(stream, operation))?.0,
+                        &stream
+                            .capture(&stream.context().graph_pool(), || {
+                                comm.run(stream, operation)
+                            })?
+                            .0,
                     )?;
                 } else {
                     comm.run(stream, operation)?;
@@ -149,11 +152,14 @@ pub(crate) fn element_types(streams: &[Stream]) -> Result<bool> {
     }
     check!(|it| it, |it| it as u8, i32::from, |it| it as u32, i64::from, |it| it as u64);
     check!(f16::from, bf16::from, f32::from, f64::from);
-    let of_ranks = |ranks: usize| vec![vec![Complex::new(ranks as f32, -2.0 * ranks as f32); 3]; streams.len()];
+    let of_ranks = |ranks: usize| {
+        vec![vec![Complex::new(ranks as f32, -2.0 * ranks as f32); 3]; streams.len()]
+    };
     let mut complex = upload(streams, &of_ranks(1));
     clique.run(sum_in_place(&mut complex))?;
     assert_eq!(download(streams, &complex), of_ranks(streams.len()));
-    let products = complex.iter_mut().map(|it| Operation::all_reduce_in_place(it, Reduction::Product));
+    let products =
+        complex.iter_mut().map(|it| Operation::all_reduce_in_place(it, Reduction::Product));
     assert_eq!(clique.run(products).unwrap_err().kind(), ErrorKind::InvalidArgument);
     let fp8 = |kind: Kind| {
         check(&clique, kind, |it| F8E4M3::from_f32(it.into()))?;

@@ -69,3 +69,8 @@ pub(crate) fn stamp_is_reliable(metadata: &Metadata) -> bool {
 pub(crate) fn location(folder: &str) -> u64 {
     hash(&fs::canonicalize(folder).ok())
 }
+
+/// The files that made the compiler reject a source. It is attached to the error if all are known,
+/// so that the error can be given again without a compile until one of them changes.
+#[derive(Clone)]
+pub(crate) struct Blamed(pub(crate) Vec<Dependency>);

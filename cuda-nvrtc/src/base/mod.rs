@@ -1,6 +1,10 @@
-//! What every layer shares: errors, diagnostics, and the files that a result depends on.
+//! What every layer shares: reading files, and noting which of them a result depends on.
 
 pub(crate) mod dependency;
-pub(crate) mod diagnostic;
-pub(crate) mod error;
 pub(crate) mod file;
+
+use crate::{Error, ErrorKind};
+
+pub(crate) fn invalid(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

@@ -8,7 +8,7 @@ use crate::compile::compiled::Artifact;
 use crate::compile::recipe::Recipe;
 use crate::compile::target::Target;
 use crate::load::link;
-use crate::names::{canonical, demangle, variables};
+use crate::names::{canonical, demangle, signature, variables};
 use crate::options::architecture::Architecture;
 use crate::options::unit::{Source, Unit};
 use crate::source::text;
@@ -21,7 +21,7 @@ pub(crate) fn collect(recipe: &Recipe, architectures: &[&str]) -> Result<Bundle>
     architectures.dedup();
     if architectures.is_empty() {
         let message = "a bundle needs at least one architecture, such as `sm_80`";
-        return Err(Error::new(ErrorKind::Architecture, message));
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let (mut recipe, mut origin) = (recipe.clone(), Origin::default());
     recipe.units.iter_mut().for_each(|unit| unit.options.short_names = true);
@@ -128,7 +128,7 @@ fn entry(artifact: &Artifact, expressions: &[String], symbol: &String) -> Entry 
     names.extend([demangled].into_iter().chain(cast).chain(others));
     let mut seen = HashSet::new();
     names.retain(|name| seen.insert(canonical(name)));
-    Entry { symbol: symbol.clone(), names, parameters: unnamed(symbols.parameters_of(symbol)) }
+    Entry { symbol: symbol.clone(), names, parameters: symbols.parameters_of(symbol) }
 }
 
 /// `ns::k<int>` for `&::ns::k<int>`.
@@ -138,10 +138,6 @@ fn plain(expression: &str) -> String {
 
 fn is_overloaded(artifact: &Artifact, name: &str) -> bool {
     artifact.symbols.named(name).len() > 1
-}
-
-fn unnamed<T>(parameters: Option<Vec<T>>) -> Option<Vec<(String, T)>> {
-    Some(parameters?.into_iter().map(|parameter| (String::new(), parameter)).collect())
 }
 
 fn probe(
@@ -160,7 +156,7 @@ fn probe(
     let expressions: Vec<_> = entries.iter().map(expression).collect();
     let probe = recipe.probe(unit, &artifact.architecture, &expressions)?.symbols;
     for (entry, expression) in entries.iter_mut().zip(&expressions) {
-        entry.parameters = unnamed(probe.parameters_named(expression));
+        entry.parameters = probe.parameters_named(expression);
     }
     Ok(())
 }
@@ -170,10 +166,7 @@ fn probe(
 fn name_parameters(entry: &mut Entry, artifact: &Artifact) {
     let name = &entry.names[0];
     let declaration = artifact.declarations.find(name).filter(|_| !is_overloaded(artifact, name));
-    if let (Some(parameters), Some(declaration)) = (&mut entry.parameters, declaration)
-        && parameters.len() == declaration.parameters.len()
-    {
-        let pairs = parameters.iter_mut().zip(&declaration.parameters);
-        pairs.for_each(|((name, _), declared)| name.clone_from(declared));
+    if let (Some(parameters), Some(declaration)) = (&mut entry.parameters, declaration) {
+        signature::add_names(parameters, &declaration.parameters);
     }
 }

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::{Bundle, rust};
+use crate::base::invalid;
 use crate::{Error, ErrorKind, Result};
 
 /// The variables that choose a compiler outright.
 const VARIABLES: [&str; 4] = ["CUDA_SAFE_NVRTC", "CUDA_SAFE_NVJITLINK", "CUDA_HOME", "CUDA_PATH"];
 
 pub(super) fn embed(bundle: &Bundle, file: &Path) -> Result<()> {
-    let refuse = |why: &str| Error::invalid_argument(format!("cannot embed as {file:?}: {why}"));
+    let refuse = |why: &str| invalid(format!("cannot embed as {file:?}: {why}"));
     let path = match env::var_os("OUT_DIR") {
         Some(folder) => PathBuf::from(folder).join(file),
         None if file.is_absolute() => file.into(),
@@ -35,7 +36,7 @@ fn instructions(bundle: &Bundle) -> Result<String> {
         // Cargo reads one instruction from each line, and trims it.
         if path.contains(['\n', '\r']) || path.trim() != path {
             let message = format!("cannot tell cargo to watch {path:?}. Rename it.");
-            return Err(Error::invalid_argument(message));
+            return Err(invalid(message));
         }
         lines += &format!("cargo::rerun-if-changed={path}\n");
     }
@@ -58,7 +59,7 @@ fn instructions(bundle: &Bundle) -> Result<String> {
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::write(path, bytes).map_err(|cause| {
         let message = format!("cannot write {}: {cause}", path.display());
-        Error::new(ErrorKind::InvalidArgument, message).caused_by(cause)
+        Error::new(ErrorKind::InvalidArgument, message).with_source(cause)
     })
 }
 

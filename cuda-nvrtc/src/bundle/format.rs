@@ -3,11 +3,11 @@
 //! Every later release reads version 1, so nothing here may change, and none of it is shared with
 //! the cache's codec, which may. A change needs a new version, read beside this one.
 
-use cuda_driver::Passing;
+use cuda_driver::Parameter;
+use cuda_driver::internal::{Class, Passing};
 
 use super::{Entry, Slice};
 use crate::load::code::Code;
-use crate::names::signature::{Class, Parameter};
 use crate::options::architecture::Architecture;
 use crate::options::architecture::Format;
 use crate::{Error, ErrorKind, Result};
@@ -45,7 +45,7 @@ pub(super) fn encode(slices: &[Slice]) -> Vec<u8> {
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     let refuse =
-        |why: &str| Error::new(ErrorKind::Bundle, format!("cannot read the bundle: {why}"));
+        |why: &str| Error::new(ErrorKind::InvalidImage, format!("cannot read the bundle: {why}"));
     let size = bytes.len();
     if !bytes.starts_with(&MAGIC[..size.min(MAGIC.len())]) {
         return Err(refuse(match bytes.starts_with(&MAGIC[..4]) {
@@ -123,9 +123,9 @@ impl Writer {
         entry.parameters.iter().for_each(|parameters| self.list(parameters, Self::parameter));
     }
 
-    fn parameter(&mut self, (name, parameter): &(String, Parameter)) {
-        self.bytes(name);
+    fn parameter(&mut self, parameter: &Parameter) {
         self.bytes(&parameter.name);
+        self.bytes(&parameter.type_name);
         self.tag(&PASSINGS, parameter.passing);
         self.tag(&CLASSES, parameter.class);
         [parameter.size, parameter.align, parameter.lanes].into_iter().for_each(|n| self.number(n));
@@ -185,17 +185,16 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn parameter(&mut self) -> Option<(String, Parameter)> {
-        let name = self.text()?;
-        let parameter = Parameter {
+    fn parameter(&mut self) -> Option<Parameter> {
+        Some(Parameter {
             name: self.text()?,
+            type_name: self.text()?,
             passing: self.tag(&PASSINGS)?,
             class: self.tag(&CLASSES)?,
             size: self.number().filter(|&size| u32::try_from(size).is_ok())?,
             align: self.number()?,
             lanes: self.number().filter(|&lanes| lanes > 0)?,
-        };
-        Some((name, parameter))
+        })
     }
 }
 

@@ -10,11 +10,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use cuda_driver::{Context, Dynamic, Kernel, Module, Signature};
+use cuda_driver::{Context, Kernel, Module, Parameter, Signature};
 
 use crate::load::code::{self, Code};
-use crate::names::signature::{self, Parameter};
-use crate::names::{canonical, checked};
+use crate::names::{canonical, signature};
 use crate::options::architecture::Architecture;
 use crate::{Diagnostic, Error, ErrorKind, Result};
 
@@ -67,8 +66,8 @@ struct Entry {
     symbol: String,
     /// Never empty. The first is the one to show, and overloads share it.
     names: Vec<String>,
-    /// Each with its name, which may be empty. `None` if the declaration could not be read.
-    parameters: Option<Vec<(String, Parameter)>>,
+    /// `None` if the declaration could not be read.
+    parameters: Option<Vec<Parameter>>,
 }
 
 impl Bundle {
@@ -79,7 +78,7 @@ impl Bundle {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote, in this or an earlier release.
     ///
     /// Bytes that are truncated, damaged, of a newer format or no bundle at all give an error of
-    /// the kind [`ErrorKind::Bundle`].
+    /// the kind [`ErrorKind::InvalidImage`].
     ///
     /// # Safety
     ///
@@ -117,20 +116,10 @@ impl Bundle {
     pub fn kernel<S: Signature>(&self, context: &Context, name: &str) -> Result<Kernel<S>> {
         let (slice, module) = self.load(context)?;
         let entry = slice.find(name)?;
-        if let Some(rust) = S::params() {
-            let (names, cpp) = entry.declaration()?;
-            signature::check(name, &cpp, &names, &rust)?;
+        if entry.parameters.is_none() && !signature::may_go_undeclared::<S>() {
+            return Err(Error::new(ErrorKind::Signature, entry.unreadable()));
         }
-        Ok(module.kernel(&entry.symbol)?)
-    }
-
-    /// The kernel with this C++ name, whose launches are checked as those of
-    /// [`Program::checked_kernel`](crate::Program::checked_kernel) are.
-    pub fn checked_kernel(&self, context: &Context, name: &str) -> Result<Kernel<Dynamic>> {
-        let (slice, module) = self.load(context)?;
-        let entry = slice.find(name)?;
-        let (names, cpp) = entry.declaration()?;
-        Ok(checked(module.kernel(&entry.symbol)?, cpp, &names))
+        module.kernel(&entry.symbol)
     }
 
     /// The bundle's module in this context, through which to reach its variables.
@@ -162,6 +151,9 @@ impl Bundle {
         let (taken, module) = unsafe { code::load_first(context, &choices) }?;
         let index = ranked[taken].0;
         let module = module.with_names(self.slices[index].names());
+        for Entry { symbol, parameters, .. } in &self.slices[index].kernels {
+            parameters.iter().for_each(|parameters| module.declare(symbol, &parameters[..]));
+        }
         loaded.push((index, module.clone()));
         Ok((&self.slices[index], module))
     }
@@ -184,7 +176,7 @@ impl Bundle {
                 device % 10,
                 self.architectures().join(", "),
             );
-            return Err(Error::new(ErrorKind::Architecture, message));
+            return Err(Error::new(ErrorKind::Unsupported, message));
         }
         Ok(codes)
     }
@@ -227,7 +219,7 @@ impl Slice {
                 format!("`{name}` is overloaded. Choose `{}`.", choices.join("` or `"))
             }
         };
-        Err(Error::new(ErrorKind::KernelName, message))
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 }
 
@@ -235,15 +227,6 @@ impl Entry {
     /// The name that picks it among overloads: its cast, or else its symbol.
     fn exact_name(&self) -> &str {
         self.names.iter().find(|name| name.starts_with("static_cast")).unwrap_or(&self.symbol)
-    }
-
-    /// The names of its parameters, and their types.
-    fn declaration(&self) -> Result<(Vec<String>, Vec<Parameter>)> {
-        let parameters = self
-            .parameters
-            .as_ref()
-            .ok_or_else(|| Error::new(ErrorKind::Signature, self.unreadable()))?;
-        Ok(parameters.iter().cloned().unzip())
     }
 
     fn unreadable(&self) -> String {

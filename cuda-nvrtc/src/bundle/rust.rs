@@ -6,10 +6,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use cuda_driver::Passing;
+use cuda_driver::Parameter;
+use cuda_driver::internal::{Class, Passing};
 
 use super::{Entry, Slice};
-use crate::names::signature::{Class, Parameter};
 use crate::{Error, ErrorKind, Result};
 
 /// The longest tuple that is a `Signature`.
@@ -34,7 +34,7 @@ struct Declaration<'a> {
     /// What the bundle is asked for.
     name: &'a str,
     architecture: &'a str,
-    parameters: &'a [(String, Parameter)],
+    parameters: &'a [Parameter],
 }
 
 pub(super) fn generate(slices: &[Slice], bundle_file: &str) -> Result<String> {
@@ -56,8 +56,8 @@ pub(super) fn generate(slices: &[Slice], bundle_file: &str) -> Result<String> {
 
 /// The bundle that holds these kernels. Its `module` gives their variables.
 {ALLOW}
-pub fn bundle() -> ::cuda_safe::nvrtc::Result<&'static ::cuda_safe::nvrtc::Bundle> {{
-    static BUNDLE: ::std::sync::LazyLock<::cuda_safe::nvrtc::Result<::cuda_safe::nvrtc::Bundle>> =
+pub fn bundle() -> ::cuda_safe::Result<&'static ::cuda_safe::nvrtc::Bundle> {{
+    static BUNDLE: ::std::sync::LazyLock<::cuda_safe::Result<::cuda_safe::nvrtc::Bundle>> =
         ::std::sync::LazyLock::new(|| {{
             let bytes = ::core::include_bytes!({bundle_file:?});
             // SAFETY: the build wrote these bytes, and they are part of the executable.
@@ -79,7 +79,7 @@ impl<'a> Scope<'a> {
         let scope =
             namespaces.fold(self, |it, part| it.scopes.entry(identifier(part)).or_default());
 
-        let types = parameters.iter().filter(|_| is_overloaded).map(|(_, it)| it.name.as_str());
+        let types = parameters.iter().filter(|_| is_overloaded).map(Parameter::type_name);
         let rust_name = identifier(&[name].into_iter().chain(types).collect::<Vec<_>>().join(" "));
         let name = if is_overloaded { entry.exact_name() } else { full_name };
         let new = Declaration { name, architecture, parameters };
@@ -122,7 +122,7 @@ fn clash(first: &str, second: &str, rust_name: &str) -> Error {
     let message = format!(
         "`{first}` and `{second}` would both be `{rust_name}` in Rust. Rename one of them."
     );
-    Error::new(ErrorKind::KernelName, message)
+    Error::new(ErrorKind::NotFound, message)
 }
 
 /// A C++ type that has no standard Rust type, so that the caller supplies one.
@@ -136,20 +136,19 @@ struct Generic {
 
 impl Declaration<'_> {
     fn cpp_parameters(&self) -> String {
-        let declared = self.parameters.iter().map(|(name, it)| format!("{} {name}", it.name));
-        declared.map(|text| text.trim_end().to_owned()).collect::<Vec<_>>().join(", ")
+        self.parameters.iter().map(Parameter::to_string).collect::<Vec<_>>().join(", ")
     }
 
     /// The Rust type of each parameter, and the generic types that those mention.
     fn signature(&self) -> (Vec<String>, Vec<Generic>) {
         let mut generics = Vec::new();
-        let types = self.parameters.iter().map(|(_, parameter)| {
+        let types = self.parameters.iter().map(|parameter| {
             let element =
                 standard_type(parameter).unwrap_or_else(|| generic(parameter, &mut generics));
             match parameter.passing {
                 Passing::Value => element,
                 Passing::In => format!("::cuda_safe::driver::In<{element}>"),
-                _ => format!("::cuda_safe::driver::InOut<{element}>"),
+                Passing::InOut => format!("::cuda_safe::driver::InOut<{element}>"),
             }
         });
         (types.collect(), generics)
@@ -157,12 +156,12 @@ impl Declaration<'_> {
 
     fn source(&self, rust_name: &str, depth: usize) -> String {
         let (name, (types, mut generics)) = (self.name, self.signature());
-        let (signature, lookup) = if types.len() > MAX_TYPED_PARAMETERS {
+        let signature = if types.len() > MAX_TYPED_PARAMETERS {
             generics.clear();
-            ("::cuda_safe::driver::Dynamic".into(), "checked_kernel")
+            "::cuda_safe::driver::Dynamic".into()
         } else {
             let types: String = types.iter().map(|it| format!("\n    {it},")).collect();
-            (format!("({types}\n)"), "kernel")
+            format!("({types}\n)")
         };
         let list = |bound: &str| {
             let items: Vec<_> = generics.iter().map(|it| it.rust_name.clone() + bound).collect();
@@ -183,8 +182,8 @@ pub type {rust_name}{arguments} = ::cuda_safe::driver::Kernel<{signature}>;
 {ALLOW}
 pub fn {rust_name}{bounded}(
     context: &::cuda_safe::driver::Context,
-) -> ::cuda_safe::nvrtc::Result<self::{rust_name}{arguments}> {{
-{checks}    {root}bundle()?.{lookup}(context, {name:?})
+) -> ::cuda_safe::Result<self::{rust_name}{arguments}> {{
+{checks}    {root}bundle()?.kernel(context, {name:?})
 }}
 "
         )
@@ -232,7 +231,7 @@ fn standard_type(parameter: &Parameter) -> Option<String> {
 
 /// The name of the generic type for `parameter`. Parameters of one C++ type share it.
 fn generic(parameter: &Parameter, generics: &mut Vec<Generic>) -> String {
-    let cpp_name = parameter.name.trim_end_matches(['*', '&']);
+    let cpp_name = parameter.type_name.trim_end_matches(['*', '&']);
     let cpp_name = cpp_name.trim_start_matches("volatile ").trim_start_matches("const ");
     let layout = (parameter.size != 0).then_some((parameter.size, parameter.align));
     // `T` stands for any type whose name could not be read.

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fmt, fs, ptr, thread};
 
-use cuda_driver::ErrorKind::{OutOfMemory, Unavailable, Unsupported};
+use cuda_driver::ErrorKind::{OutOfMemory, Unavailable};
 use cuda_sys::nvrtc::{Api, nvrtcProgram, nvrtcResult};
 use cuda_sys::{Nvrtc, Symbol, Version};
 
 use crate::base::dependency::{Dependency, State, stamp};
+use crate::base::invalid;
 use crate::source::text;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The stack of the compiling thread. NVRTC recurses through templates, and would overflow the 2
 /// MiB of a Rust thread.
@@ -71,8 +72,8 @@ pub(crate) struct Job<'a> {
 
 #[derive(Default)]
 pub(crate) struct Output {
-    /// The kind of error to report, if the source or an option was refused.
-    pub(crate) refusal: Option<ErrorKind>,
+    /// NVRTC's code, if the source or an option was refused.
+    pub(crate) refusal: Option<nvrtcResult>,
     pub(crate) log: String,
     pub(crate) ptx: String,
     pub(crate) cubin: Vec<u8>,
@@ -95,8 +96,7 @@ impl Compiler {
         if let Some(compiler) = COMPILER.get() {
             return Ok(compiler);
         }
-        let nvrtc = Nvrtc::get()
-            .map_err(|cause| Error::unavailable(Unavailable, &cause).caused_by(cause))?;
+        let nvrtc = Nvrtc::get()?;
         let identity = Identity::of(nvrtc.path(), nvrtc.include_dirs())?;
         Ok(COMPILER.get_or_init(|| Self { nvrtc, identity, builtins: stamped(nvrtc.builtins()) }))
     }
@@ -165,8 +165,9 @@ impl Compiler {
         let log = program.text(&api.nvrtcGetProgramLogSize, &api.nvrtcGetProgramLog)?;
         let refusal = match result {
             nvrtcResult::NVRTC_SUCCESS => None,
-            nvrtcResult::NVRTC_ERROR_INVALID_OPTION => Some(ErrorKind::InvalidArgument),
-            nvrtcResult::NVRTC_ERROR_COMPILATION => Some(ErrorKind::Compilation),
+            nvrtcResult::NVRTC_ERROR_INVALID_OPTION | nvrtcResult::NVRTC_ERROR_COMPILATION => {
+                Some(result)
+            }
             _ => {
                 let error = self.failure(result);
                 let message = format!("{error}\n{log}").trim_end().into();
@@ -209,7 +210,7 @@ impl Compiler {
         let message =
             format!("{self} failed with {} ({}){advice}", name.unwrap_or_default(), result.0);
         let is_full = result == nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY;
-        Error::unavailable(if is_full { OutOfMemory } else { Unavailable }, message)
+        Error::new(if is_full { OutOfMemory } else { Unavailable }, message).with_code(result)
     }
 }
 
@@ -218,14 +219,14 @@ pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -
         let worker = thread::Builder::new().name("nvrtc".into()).stack_size(STACK_BYTES);
         let worker = worker.spawn_scoped(scope, work).map_err(|cause| {
             let message = format!("cannot start a thread for the compiler: {cause}");
-            Error::unavailable(OutOfMemory, message).caused_by(cause)
+            Error::new(OutOfMemory, message).with_source(cause)
         })?;
         worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
 pub(crate) fn function<F: Copy>(symbol: &Symbol<F>) -> Result<F> {
-    symbol.get().map_err(|missing| Error::unavailable(Unsupported, missing))
+    Ok(symbol.get()?)
 }
 
 /// An array of C strings.
@@ -237,8 +238,7 @@ pub(crate) struct Strings {
 
 impl Strings {
     pub(crate) fn new(texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let refuse =
-            |why: &dyn fmt::Display| Error::invalid_argument(format!("cannot call NVRTC: {why}"));
+        let refuse = |why: &dyn fmt::Display| invalid(format!("cannot call NVRTC: {why}"));
         let owned: Result<Vec<_>, _> = texts.map(|text| CString::new(text.as_ref())).collect();
         let owned = owned.map_err(|cause| refuse(&cause))?;
         let count = c_int::try_from(owned.len()).map_err(|cause| refuse(&cause))?;

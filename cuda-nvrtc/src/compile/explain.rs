@@ -142,7 +142,7 @@ fn drop_system_warnings(diagnostics: &mut Vec<Diagnostic>, toolkit_dirs: &[Strin
         keep = match diagnostic.severity {
             Severity::Error => true,
             Severity::Warning => !diagnostic.file.as_ref().is_some_and(is_system),
-            Severity::Note => keep,
+            _ => keep,
         };
         keep
     });

@@ -3,6 +3,9 @@
 use std::env;
 
 use super::messages;
+use cuda_sys::nvrtc::nvrtcResult;
+
+use crate::base::dependency::Blamed;
 use crate::base::dependency::{Dependency, hash};
 use crate::compile::compiled::{Artifact, Warnings};
 use crate::compile::compiler::{Compiler, Identity, Job, LTO_FLAG, Output};
@@ -155,8 +158,9 @@ impl Build<'_> {
         match self.compile(compiler, architecture.into(), &mut full) {
             Ok(artifact) => Ok((artifact, full)),
             Err(mut second) if explain::is_clearer(&first, &second) => {
-                *first.dependencies() = second.dependencies().take();
-                Err(first)
+                // The second compile read more files, and a change to any of them may cure it.
+                first.detach::<Blamed>();
+                Err(second.detach::<Blamed>().into_iter().fold(first, Error::with_code))
             }
             Err(second) => Err(second),
         }
@@ -196,7 +200,7 @@ impl Build<'_> {
         let mut output = self.invoke(compiler, &architecture, inputs, &probe, false)?;
         // The probe is our own code, added to the user's. If it may be what failed, compile without
         // it, so that a good source passes and a bad one shows only its own errors.
-        if output.refusal == Some(ErrorKind::Compilation)
+        if output.refusal == Some(nvrtcResult::NVRTC_ERROR_COMPILATION)
             && probe.may_have_caused(&messages::parse(&output.log))
         {
             probe = Probe::default();
@@ -213,11 +217,11 @@ impl Build<'_> {
         let diagnostics = explain::diagnostics(&output.log, inputs, compiler);
         if output.refusal.is_some() {
             let fault = inputs.take_fault(&output.log);
-            let mut error = fault
+            let error = fault
                 .unwrap_or_else(|| self.rejection(compiler, &architecture, output, diagnostics));
             let files = inputs.dependencies.iter().chain(&self.main.dependency).cloned();
-            *error.dependencies() = inputs.untraceable.is_none().then(|| files.collect());
-            return Err(error);
+            let is_traced = inputs.untraceable.is_none();
+            return Err(if is_traced { error.with_code(Blamed(files.collect())) } else { error });
         }
         let mut answers = output.lowered_names.into_iter();
         let lowered = expressions.iter().cloned().zip(&mut answers).collect();
@@ -294,10 +298,10 @@ impl Build<'_> {
             _ if output.log.contains("for --gpu-architecture")
                 || output.log.contains("--nv_arch") =>
             {
-                (ErrorKind::Architecture, format!("{compiler} does not know {architecture}"))
+                (ErrorKind::Unsupported, format!("{compiler} does not know {architecture}"))
             }
-            Some(kind @ ErrorKind::InvalidArgument) => {
-                (kind, format!("{compiler} refused an option"))
+            Some(nvrtcResult::NVRTC_ERROR_INVALID_OPTION) => {
+                (ErrorKind::InvalidArgument, format!("{compiler} refused an option"))
             }
             _ => (
                 ErrorKind::Compilation,
@@ -307,6 +311,7 @@ impl Build<'_> {
         if !diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error) {
             message = format!("{message}\n\n{}", output.log.trim_end());
         }
-        Error::new(kind, message).with_output(diagnostics, output.log)
+        let error = Error::new(kind, message).with_output(diagnostics, output.log);
+        output.refusal.into_iter().fold(error, Error::with_code)
     }
 }

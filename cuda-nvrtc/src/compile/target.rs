@@ -52,7 +52,7 @@ impl Target {
         let names = names.join(", ");
         let message =
             format!("{compiler} cannot compile for {self}. It supports {names}. {advice}");
-        Err(Error::new(ErrorKind::Architecture, message))
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 }
 

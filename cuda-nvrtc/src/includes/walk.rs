@@ -196,7 +196,7 @@ impl Walk<'_> {
         let file = &mut self.files[file];
         let line = text::line_number(file.text.as_bytes(), offset);
         let message = format!("{}:{line}: {subject} {}", file.path, text::over_name_limit());
-        file.fault = Some(Error::new(ErrorKind::Source, message));
+        file.fault = Some(Error::new(ErrorKind::InvalidArgument, message));
     }
 
     fn scan_user_file(&mut self, file: usize) {
@@ -340,7 +340,7 @@ impl Walk<'_> {
         } else {
             let message =
                 format!("cannot include {path}: it is a pipe or a device. Put a file there.");
-            Err(Error::new(ErrorKind::Source, message))
+            Err(Error::new(ErrorKind::InvalidArgument, message))
         };
         let bytes = bytes.inspect_err(|_| self.give_up(format!("{path} cannot be read")))?;
         self.disk.record(path, State::Content(hash(&bytes)));

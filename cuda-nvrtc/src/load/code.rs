@@ -2,8 +2,8 @@
 
 use cuda_driver::{Context, Module};
 
+use crate::Result;
 use crate::options::architecture::Format;
-use crate::{Error, Result};
 
 /// A whole program in one format.
 pub(crate) struct Code {
@@ -17,7 +17,7 @@ impl Code {
     /// # Safety
     ///
     /// Each image is the whole and unaltered output of one of NVIDIA's tools.
-    unsafe fn load(&self, context: &Context) -> cuda_driver::Result<Module> {
+    unsafe fn load(&self, context: &Context) -> Result<Module> {
         let images: Vec<&[u8]> = self.images.iter().map(|image| &**image).collect();
         // SAFETY: the caller's promise.
         unsafe {
@@ -46,7 +46,7 @@ pub(crate) unsafe fn load_first(
         // SAFETY: the caller's promise.
         let error = match unsafe { code.load(context) } {
             Ok(module) => return Ok((index, module)),
-            Err(error) if error.is_fatal() || choices.len() == 1 => return Err(error.into()),
+            Err(error) if error.is_fatal() || choices.len() == 1 => return Err(error),
             Err(error) => error,
         };
         let format = if code.format == Format::Cubin { "CUBIN" } else { "PTX" };
@@ -54,7 +54,7 @@ pub(crate) unsafe fn load_first(
         index += 1;
         if index == choices.len() {
             let message = format!("the driver took neither the CUBIN nor the PTX.{refusals}");
-            return Err(Error::from(error).with_message(message));
+            return Err(error.with_message(message));
         }
         log::info!("passing over the {format} for {architecture}, since {error}");
     }

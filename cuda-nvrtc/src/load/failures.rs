@@ -11,7 +11,7 @@ const CAPACITY: usize = 32;
 pub(crate) enum Goal {
     Module,
     Kernel,
-    /// Reading a kernel's signature. If that fails, an untyped lookup of the kernel may still succeed.
+    /// Reading a kernel's signature. If that fails, a dynamic lookup of the kernel may still succeed.
     Signature,
 }
 

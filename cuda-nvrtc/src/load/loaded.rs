@@ -1,13 +1,14 @@
 //! What a program has loaded into one context, and the search for a kernel in it.
 
-use cuda_driver::{Context, Dynamic, Kernel, Module, Signature};
+use cuda_driver::{Context, Kernel, Module, Parameter, Signature};
+use cuda_sys::driver::CUresult;
 
+use crate::base::dependency::Blamed;
 use crate::compile::compiled::Artifact;
 use crate::compile::recipe::Recipe;
 use crate::load::failures::{Failures, Goal};
 use crate::load::link;
-use crate::names::signature::{self, Parameter};
-use crate::names::{self, Symbols, demangle, variables};
+use crate::names::{self, Symbols, demangle, signature, variables};
 use crate::options::unit::check_expression;
 use crate::{Error, ErrorKind, Result, Severity};
 
@@ -55,22 +56,18 @@ impl Loaded {
         name: &str,
     ) -> Result<Kernel<S>> {
         let found = self.locate(recipe, name)?;
-        if let Some(rust) = S::params() {
-            let (names, cpp) = self.declaration(recipe, &found, name)?;
-            signature::check(name, &cpp, names, &rust)?;
+        match self.attempt(Goal::Signature, name, |this| this.parameters(recipe, &found, name)) {
+            Ok(mut parameters) => {
+                if let Some(declaration) = self.artifact(&found).declarations.find(name) {
+                    signature::add_names(&mut parameters, &declaration.parameters);
+                }
+                self.builds[found.build].module.declare(&found.symbol, parameters);
+            }
+            Err(error)
+                if error.kind() == ErrorKind::Signature && signature::may_go_undeclared::<S>() => {}
+            Err(error) => return Err(error),
         }
-        Ok(self.builds[found.build].module.kernel(&found.symbol)?)
-    }
-
-    pub(crate) fn checked_kernel(
-        &mut self,
-        recipe: &Recipe,
-        name: &str,
-    ) -> Result<Kernel<Dynamic>> {
-        let found = self.locate(recipe, name)?;
-        let kernel = self.builds[found.build].module.kernel(&found.symbol)?;
-        let (names, cpp) = self.declaration(recipe, &found, name)?;
-        Ok(names::checked(kernel, cpp, names))
+        self.builds[found.build].module.kernel(&found.symbol)
     }
 
     /// Finds a kernel, after compiling and loading what it needs.
@@ -82,19 +79,6 @@ impl Loaded {
         }
         self.ensure_loaded(recipe)?;
         self.find(name)?.map_or_else(|| self.find_unmangled(recipe, name), Ok)
-    }
-
-    /// The names of a kernel's parameters, as far as they are known, and their types.
-    fn declaration(
-        &mut self,
-        recipe: &Recipe,
-        found: &Found,
-        name: &str,
-    ) -> Result<(&[String], Vec<Parameter>)> {
-        let cpp =
-            self.attempt(Goal::Signature, name, |this| this.parameters(recipe, found, name))?;
-        let declaration = self.artifact(found).declarations.find(name);
-        Ok((declaration.map_or(&[], |declaration| &declaration.parameters), cpp))
     }
 
     /// Runs a step that may compile, unless it has failed before and would fail again.
@@ -109,9 +93,10 @@ impl Loaded {
         }
         step(self).map_err(|mut error| {
             // Other errors, such as the driver's, may pass with no change to the source.
-            let is_about_a_name =
-                matches!(error.kind(), ErrorKind::KernelName | ErrorKind::Signature);
-            if let Some(files) = error.dependencies().take().or(is_about_a_name.then(Vec::new)) {
+            let is_about_a_name = error.code::<CUresult>().is_none()
+                && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Signature);
+            let blamed = error.detach().map(|Blamed(files)| files);
+            if let Some(files) = blamed.or(is_about_a_name.then(Vec::new)) {
                 // Once a module is loaded, `is_stale` checks these same files, so the failure need
                 // not keep its own copy of the list.
                 let files = if self.builds.is_empty() { files } else { Vec::new() };
@@ -141,7 +126,7 @@ impl Loaded {
     fn refuse_stale(&self) -> Result<()> {
         if self.is_stale() {
             return Err(Error::new(
-                ErrorKind::Source,
+                ErrorKind::InvalidArgument,
                 "the source has changed since the program was loaded, and this kernel needs another \
                  compile. Clone the program to load it afresh.",
             ));
@@ -320,7 +305,7 @@ fn variable_of(artifacts: &[Artifact]) -> Option<String> {
 }
 
 fn name_error(message: String) -> Error {
-    Error::new(ErrorKind::KernelName, message)
+    Error::new(ErrorKind::NotFound, message)
 }
 
 fn blames_only_the_name(error: &Error) -> bool {

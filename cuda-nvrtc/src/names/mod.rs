@@ -1,6 +1,5 @@
 //! The kernels of a program: their names, their symbols and their signatures.
 
-mod checked;
 mod declarations;
 pub(crate) mod demangle;
 mod macros;
@@ -9,7 +8,6 @@ pub(crate) mod signature;
 mod symbols;
 pub(crate) mod variables;
 
-pub(crate) use checked::checked;
 pub(crate) use declarations::{Declaration, Declarations};
 pub(crate) use symbols::Symbols;
 

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::signature::{self, Parameter};
-use super::{canonical, demangle, unqualified};
+use cuda_driver::Parameter;
+
+use super::{canonical, demangle, signature, unqualified};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Symbols {
@@ -60,6 +61,12 @@ impl Symbols {
         known
             .or_else(|| self.kernels.chunks(1).find(|symbol| symbol[0] == name))
             .unwrap_or_default()
+    }
+
+    /// Each kernel's symbol with its parameters, if the probe reported them.
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = (&str, Vec<Parameter>)> {
+        let reports = self.reports.iter();
+        reports.filter_map(|(symbol, report)| Some((&**symbol, signature::parse_report(report)?)))
     }
 
     pub(crate) fn parameters_of(&self, symbol: &str) -> Option<Vec<Parameter>> {

@@ -38,7 +38,7 @@ impl Architecture {
                 "{name:?} is not an architecture. Write `sm_90` or `sm_90a` for a CUBIN and PTX, \
                  or `compute_90` for PTX alone."
             );
-            Error::new(ErrorKind::Architecture, message)
+            Error::new(ErrorKind::Unsupported, message)
         })?;
         let reach = match name.chars().last() {
             Some('a') => Reach::Exact,

@@ -8,8 +8,9 @@ use std::path::PathBuf;
 
 use cuda_sys::Version;
 
+use crate::Result;
+use crate::base::invalid;
 use crate::source::text;
-use crate::{Error, Result};
 
 /// A C++ dialect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -119,12 +120,12 @@ impl CommandLine {
                 .all(|p| matches!(p, "" | "...") || text::is_identifier(p))
         });
         if !text::is_identifier(word) || !parameters_are_names || name.contains(char::is_control) {
-            return Err(Error::invalid_argument(format!(
+            return Err(invalid(format!(
                 "cannot define {name:?}: a macro name is an identifier, such as `TILE` or `SQUARE(x)`"
             )));
         }
         if value.contains(['\n', '\r', '\0']) || value.ends_with('\\') {
-            return Err(Error::invalid_argument(format!(
+            return Err(invalid(format!(
                 "cannot define {name} as {value:?}: a value is one line, with no NUL and no final \
                  backslash. Put a longer macro in `Program::header`."
             )));
@@ -137,8 +138,7 @@ impl CommandLine {
     fn add_raw(&mut self, options: &[String]) -> Result<()> {
         let mut options = options.iter().map(|option| option.trim());
         while let Some(option) = options.next() {
-            let refuse =
-                |why: &str| Error::invalid_argument(format!("cannot pass {option:?}: {why}"));
+            let refuse = |why: &str| invalid(format!("cannot pass {option:?}: {why}"));
             if option.contains(['\n', '\r', '\0']) {
                 return Err(refuse("an option is one line, with no NUL"));
             }

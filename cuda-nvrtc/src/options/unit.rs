@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use crate::Result;
 use crate::base::dependency::{Dependency, State, hash};
 use crate::base::file;
+use crate::base::invalid;
 use crate::options::Options;
 use crate::source::text;
-use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(crate) enum Source {
@@ -71,14 +72,14 @@ impl Unit {
         let mut names = self.headers.iter().map(|(name, _)| name).chain([&self.name]);
         if let Some(name) = names.find(|name| name.len() > text::MAX_NAME_BYTES) {
             let start: String = name.chars().take(40).collect();
-            return Err(Error::invalid_argument(format!(
+            return Err(invalid(format!(
                 "the name that starts {start:?} is {}",
                 text::over_name_limit()
             )));
         }
         for (name, _) in &self.headers {
             if name.is_empty() || name.contains(text::breaks_file_name) {
-                return Err(Error::invalid_argument(format!(
+                return Err(invalid(format!(
                     "cannot name a header {name:?}: write it as `#include` would, with `/` between \
                      folders and no quotes or control characters"
                 )));
@@ -98,7 +99,7 @@ pub(crate) fn check_expression(expression: &str) -> Result<()> {
     let escapes = expression.contains(|c: char| c.is_control() || "#;\\\"".contains(c))
         || ["//", "/*", "_Pragma", "__has_"].iter().any(|text| expression.contains(text));
     if expression.trim().is_empty() || escapes || !never_unbalanced || depth != 0 {
-        return Err(Error::invalid_argument(format!(
+        return Err(invalid(format!(
             "{expression:?} is not a name expression. Write one such as `saxpy`, `blas::scale` or \
              `reduce<float, 256>`, on one line and with no comment."
         )));

@@ -4,13 +4,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use cuda_driver::{Context, Dynamic, Kernel, Module, Signature};
+use cuda_driver::{Context, Kernel, Module, Signature};
 
+use crate::base::invalid;
 use crate::compile::recipe::Recipe;
 use crate::compile::target::Target;
 use crate::load::loaded::Loaded;
 use crate::options::unit::{Source, Unit};
-use crate::{Bundle, Cache, Compiled, Error, PrecompiledHeaders, Result, Standard, bundle};
+use crate::{Bundle, Cache, Compiled, PrecompiledHeaders, Result, Standard, bundle};
 
 /// CUDA C++ source, with the options for [NVRTC](https://docs.nvidia.com/cuda/nvrtc/index.html) to
 /// compile it with.
@@ -186,7 +187,8 @@ impl Program {
         self.edit(|recipe| recipe.precompiled_headers = Some(headers.clone()))
     }
 
-    /// The kernel with this C++ name, with `S` checked against its declaration.
+    /// The kernel with this C++ name, with `S` checked against its declaration. For
+    /// [`Dynamic`](cuda_driver::Dynamic), each launch is checked instead.
     ///
     /// The name is written as in C++: `saxpy`, `blas::scale` or `reduce<float, 256>`. The first
     /// call for a context compiles and loads the program, and a later one does so again if a source
@@ -200,15 +202,6 @@ impl Program {
         self.with_loaded(context, |loaded| loaded.kernel(&self.recipe, name))
     }
 
-    /// The kernel with this C++ name, for launches with an [`ArgList`](cuda_driver::ArgList).
-    ///
-    /// Each launch checks its arguments against the declaration, by the rules of
-    /// [`kernel`](Self::kernel), and [`Kernel::parameters`] lists what it takes. Plain
-    /// `kernel::<Dynamic>` checks only their number and sizes.
-    pub fn checked_kernel(&self, context: &Context, name: &str) -> Result<Kernel<Dynamic>> {
-        self.with_loaded(context, |loaded| loaded.checked_kernel(&self.recipe, name))
-    }
-
     /// The program's module in this context, through which to reach its variables.
     pub fn module(&self, context: &Context) -> Result<Module> {
         self.with_loaded(context, |loaded| loaded.module(&self.recipe))
@@ -218,7 +211,7 @@ impl Program {
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(&self, architecture: &str) -> Result<Compiled> {
         if self.recipe.units.len() > 1 {
-            return Err(Error::invalid_argument(
+            return Err(invalid(
                 "this program has several units to link. Load it with `kernel` or `module`, make a \
                  `bundle` of it, or compile each unit by itself with `relocatable(true)`.",
             ));

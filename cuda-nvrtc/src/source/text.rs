@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::base::file::MAX_SOURCE_BYTES;
+use crate::base::invalid;
 use crate::{Error, ErrorKind, Result};
 
 /// With line information, a source name of 16,000 bytes corrupts NVRTC's heap. Any path fits in this.
@@ -21,12 +22,12 @@ pub(crate) fn line_number(bytes: &[u8], offset: usize) -> usize {
 pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<String> {
     let refuse = |offset: usize, what: &str| {
         let line = line_number(bytes, offset);
-        Error::new(ErrorKind::Source, format!("{name}:{line}: {what}"))
+        Error::new(ErrorKind::InvalidArgument, format!("{name}:{line}: {what}"))
     };
     if bytes.len() > MAX_SOURCE_BYTES {
         let limit = MAX_SOURCE_BYTES >> 20;
         let message = format!("{name} is over the limit of {limit} MiB for a source file");
-        return Err(Error::new(ErrorKind::Source, message));
+        return Err(Error::new(ErrorKind::InvalidArgument, message));
     }
     let text = str::from_utf8(bytes).map_err(|cause| {
         refuse(cause.valid_up_to(), "this line is not UTF-8. Save the file as UTF-8.")
@@ -42,9 +43,9 @@ pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<String> {
 /// The absolute form of `path`, with `/` between its parts.
 pub(crate) fn absolute(path: &Path) -> Result<String> {
     let refuse = |why: &dyn std::fmt::Display| {
-        Error::invalid_argument(format!("cannot give the path {path:?} to NVRTC: {why}"))
+        invalid(format!("cannot give the path {path:?} to NVRTC: {why}"))
     };
-    let absolute = std::path::absolute(path).map_err(|cause| refuse(&cause).caused_by(cause))?;
+    let absolute = std::path::absolute(path).map_err(|cause| refuse(&cause).with_source(cause))?;
     match absolute.to_str() {
         None => Err(refuse(&"it is not UTF-8. Rename it, or reach it through a link.")),
         Some(text) if text.contains('\0') => Err(refuse(&"it holds a NUL byte")),

@@ -1,4 +1,4 @@
-use cuda_driver::{Context, Dynamic, Enqueue, InOut, Kernel, LaunchConfig};
+use cuda_driver::{Context, Dynamic, InOut, Kernel, LaunchConfig};
 use cuda_nvrtc::{Bundle, Cache, ErrorKind, Program};
 use cuda_sim::{Config, Simulator, isolated};
 
@@ -79,7 +79,7 @@ fn a_device_with_no_code_is_told_what_to_add_since_12_9() {
     isolated(Config::new().compute_capability(10, 0), |_| {
         let bundle = program(0).bundle(&["sm_90a", "sm_120"]).unwrap();
         let error = bundle.module(&Context::new(0).unwrap()).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Architecture);
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert!(error.to_string().contains("made for sm_90a, sm_120. Make it again with sm_100"));
     });
 }

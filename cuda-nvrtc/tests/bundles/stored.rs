@@ -1,4 +1,4 @@
-use cuda_driver::{Context, Enqueue, In, InOut, Kernel, LaunchConfig};
+use cuda_driver::{Context, In, InOut, Kernel, LaunchConfig};
 use cuda_nvrtc::{Bundle, Cache, ErrorKind, Program};
 use cuda_sim::{Config, isolated};
 use half::{bf16, f16};
@@ -9,7 +9,7 @@ const VERSION_1: &[u8] = include_bytes!("version_1.bundle");
 fn refusal(bytes: &[u8]) -> String {
     // SAFETY: nothing is loaded.
     let error = unsafe { Bundle::from_bytes(bytes) }.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Bundle);
+    assert_eq!(error.kind(), ErrorKind::InvalidImage);
     error.to_string()
 }
 
@@ -124,6 +124,6 @@ fn warnings_come_once_and_bad_architectures_are_refused() {
     let program = Program::new("__global__ void k() { int unused; }").cache(Cache::off());
     assert_eq!(program.bundle(&["sm_80", "sm_90"]).unwrap().warnings().len(), 1);
     for architectures in [&[][..], &["80"], &["sm_80", "sm_999"]] {
-        assert_eq!(program.bundle(architectures).unwrap_err().kind(), ErrorKind::Architecture);
+        assert_eq!(program.bundle(architectures).unwrap_err().kind(), ErrorKind::Unsupported);
     }
 }

@@ -26,7 +26,7 @@ fn a_source_name_past_the_limit_is_refused() {
     }
     for outcome in [4097, 16_000].into_iter().flat_map(programs) {
         let error = outcome.unwrap_err();
-        assert!(matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::Source), "{error}");
+        assert!(matches!(error.kind(), ErrorKind::InvalidArgument), "{error}");
         assert_contains(&error, "limit of 4096 bytes");
         assert!(error.to_string().len() < 200);
     }
@@ -46,7 +46,7 @@ fn a_fifo_is_refused_and_never_opened() {
         assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
         stores(&program(format!("#if 0\n#include <{include}>\n#endif")), 701);
         let error = failure(&program(format!("#include <{include}>")));
-        assert_eq!(error.kind(), ErrorKind::Source);
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
         assert_contains(error, &format!("{}: it is a pipe", path.display()));
     }
 }

@@ -34,7 +34,7 @@ fn bytes_that_would_end_the_source_early_are_refused() {
         let as_main = Program::from_file(project.write("src/bad.h", bytes)).cache(Cache::off());
         for program in [as_main, project.program("#include \"bad.h\"").define("VALUE", 1)] {
             let error = failure(&program);
-            assert_eq!(error.kind(), ErrorKind::Source, "{error}");
+            assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
             assert_contains(error, cause);
         }
     }

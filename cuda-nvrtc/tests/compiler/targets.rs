@@ -26,7 +26,7 @@ fn each_bad_architecture_has_its_own_message() {
         ("sm_80a", "does not know sm_80a"),
     ] {
         let error = program().compile(architecture).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Architecture, "{error}");
+        assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
         assert_contains(error, advice);
     }
 }

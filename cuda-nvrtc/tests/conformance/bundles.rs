@@ -1,4 +1,4 @@
-use cuda_driver::{Context, Dynamic, Enqueue, In, InOut, Kernel, LaunchConfig};
+use cuda_driver::{Context, Dynamic, In, InOut, Kernel, LaunchConfig};
 use cuda_nvrtc::{Bundle, ErrorKind, Program};
 
 use crate::support::{assert_contains, compiles_in, context, uncached};
@@ -49,7 +49,7 @@ fn kernels_and_variables_are_found_by_their_cpp_names_with_no_compile() {
     assert_eq!(compiles, 0);
 
     let error = |name| bundle.kernel::<Dynamic>(&ctx, name).unwrap_err();
-    assert_eq!(error("k").kind(), ErrorKind::KernelName);
+    assert_eq!(error("k").kind(), ErrorKind::NotFound);
     assert_contains(error("k"), "Its kernels are: a::k, c, o, t<unsigned, 3>.");
     assert_contains(error("t<int, 1>"), "instantiate");
     assert_contains(error("o"), "`static_cast<void(*)(const float*)>(o)`");
@@ -83,12 +83,13 @@ fn a_declaration_that_cannot_be_read_spoils_no_other() {
         __global__ void k(int* x) { *x = 1; } __global__ void k(float (*)[4]) {}";
     let bundle = stored(uncached(source), &ctx);
     assert_eq!(result_of(&bundle, &ctx, "static_cast<void(*)(int*)>(k)"), 1);
-    bundle.checked_kernel(&ctx, "static_cast<void(*)(float(*)[4])>(k)").unwrap();
-    let error = bundle.checked_kernel(&ctx, "_Z1kP1S").unwrap_err();
+    bundle.kernel::<Dynamic>(&ctx, "static_cast<void(*)(float(*)[4])>(k)").unwrap();
+    assert!(bundle.kernel::<Dynamic>(&ctx, "_Z1kP1S").unwrap().parameters().is_none());
+    let error = bundle.kernel::<(InOut<u8>,)>(&ctx, "_Z1kP1S").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Signature);
     assert_contains(error, "`Program::instantiate`");
 
     let cast = "static_cast<void(*)(struct S*)>(k)";
     let bundle = stored(uncached(source).instantiate(cast), &ctx);
-    assert_eq!(bundle.checked_kernel(&ctx, cast).unwrap().parameters().unwrap().len(), 1);
+    assert_eq!(bundle.kernel::<Dynamic>(&ctx, cast).unwrap().parameters().unwrap().len(), 1);
 }

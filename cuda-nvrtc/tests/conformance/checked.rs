@@ -1,4 +1,4 @@
-use cuda_driver::{ArgList, Dynamic, Enqueue, ErrorKind, Kernel, LaunchConfig, Passing};
+use cuda_driver::{ArgList, Dynamic, ErrorKind, In, InOut, Kernel, LaunchConfig};
 use half::f16;
 
 use crate::support::{assert_contains, context, uncached};
@@ -9,19 +9,23 @@ const SOURCE: &str = "__global__ void axpy(float a, const float* x, float* y) { 
 fn kernels() -> [Kernel<Dynamic>; 2] {
     let (ctx, program) = (context(), uncached(SOURCE));
     let bundle = program.bundle(&["compute_75"]).unwrap();
-    [program.checked_kernel(&ctx, "axpy").unwrap(), bundle.checked_kernel(&ctx, "axpy").unwrap()]
+    [
+        program.kernel::<Dynamic>(&ctx, "axpy").unwrap(),
+        bundle.kernel::<Dynamic>(&ctx, "axpy").unwrap(),
+    ]
 }
 
 #[test]
 fn the_parameters_are_listed_with_names_and_types() {
     for kernel in kernels() {
         let parameters = kernel.parameters().unwrap().iter();
-        let listed: Vec<_> =
-            parameters.map(|it| (it.name(), it.type_name(), it.passing())).collect();
+        let listed: Vec<_> = parameters
+            .map(|it| (it.name(), it.type_name(), it.is_buffer(), it.is_mutable()))
+            .collect();
         let expected = [
-            ("a", "float", Passing::Value),
-            ("x", "const float*", Passing::In),
-            ("y", "float*", Passing::InOut),
+            ("a", "float", false, false),
+            ("x", "const float*", true, false),
+            ("y", "float*", true, true),
         ];
         assert_eq!(listed, expected);
     }
@@ -41,20 +45,21 @@ fn each_wrong_argument_is_refused_by_name() {
             assert_eq!(error.kind(), ErrorKind::Signature);
             assert_contains(error, part);
         };
-        refused(
-            ArgList::new().push_value(2.0_f32).push_in(&halves).push_in_out(&mut y),
-            "`const float* x`",
-        );
-        refused(ArgList::new().push_value(2.0_f32).push_in(&x).push_in(&y), "`float* y`");
-        refused(ArgList::new().push_value(2_u32).push_in(&x).push_in_out(&mut y), "`float a`");
-        launch(ArgList::new().push_value(2.0_f32).push_in(&x).push_in_out(&mut y)).unwrap();
+        refused(ArgList::new().push(2.0_f32).push(&halves).push(&mut y), "`const float* x`");
+        refused(ArgList::new().push(2.0_f32).push(&x).push(&y), "`float* y`");
+        refused(ArgList::new().push(2_u32).push(&x).push(&mut y), "`float a`");
+        launch(ArgList::new().push(2.0_f32).push(&x).push(&mut y)).unwrap();
         assert_eq!(stream.download(&y).unwrap(), [7.0]);
     }
 }
 
 #[test]
-fn a_plain_dynamic_kernel_stays_unchecked() {
+fn a_kernel_that_is_taken_from_the_module_is_checked_too() {
     let (ctx, program) = (context(), uncached(SOURCE));
-    program.checked_kernel(&ctx, "axpy").unwrap();
-    assert!(program.kernel::<Dynamic>(&ctx, "axpy").unwrap().parameters().is_none());
+    let bundle = program.bundle(&["compute_75"]).unwrap();
+    for module in [program.module(&ctx).unwrap(), bundle.module(&ctx).unwrap()] {
+        assert_eq!(module.kernel::<Dynamic>("axpy").unwrap().parameters().unwrap().len(), 3);
+        let same_sizes = module.kernel::<(i32, In<f32>, InOut<f32>)>("axpy");
+        assert_contains(same_sizes.unwrap_err(), "`float` in C++ and `i32` in Rust");
+    }
 }

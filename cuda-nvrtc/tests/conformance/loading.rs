@@ -1,4 +1,4 @@
-use cuda_driver::{Dynamic, Enqueue, In, InOut, Kernel};
+use cuda_driver::{Dynamic, In, InOut, Kernel};
 use cuda_nvrtc::{Cache, ErrorKind, Program};
 use half::f16;
 
@@ -44,7 +44,7 @@ fn an_undefined_function_fails_the_link_by_name() {
     let main =
         "extern \"C\" __device__ int absent(); __global__ void k(int* out) { *out = absent(); }";
     let error = uncached(main).link(Program::new("")).module(&context()).unwrap_err();
-    assert!(error.kind() == ErrorKind::Driver && error.driver_error().is_some());
+    assert!(error.code::<cuda_sys::driver::CUresult>().is_some() && error.log().contains("absent"));
     assert_contains(error, "absent");
 }
 

@@ -1,4 +1,4 @@
-use cuda_driver::{Dynamic, Enqueue, InOut, LaunchConfig};
+use cuda_driver::{Dynamic, InOut, LaunchConfig};
 use cuda_nvrtc::ErrorKind;
 
 use crate::support::*;
@@ -85,7 +85,7 @@ fn a_name_that_picks_no_kernel_says_what_would() {
         ("o", "is overloaded"),
     ] {
         let error = program.kernel::<Dynamic>(&ctx, name).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::KernelName, "{error}");
+        assert_eq!(error.kind(), ErrorKind::NotFound, "{error}");
         assert_contains(error, advice);
     }
     assert_contains(

@@ -153,7 +153,7 @@ fn a_later_macro_does_not_change_which_kernel_is_checked() {
 
 #[test]
 fn complex_numbers_and_fp8_formats_are_told_apart() {
-    use cuda_blas::{Complex, F8E4M3, F8E5M2};
+    use cuda_driver::{Complex, F8E4M3, F8E5M2};
     let c = Checker::new(
         "#include <cuda_fp8.h>
         __global__ void complex(const float2* x, double2 y) {}
@@ -168,7 +168,7 @@ fn complex_numbers_and_fp8_formats_are_told_apart() {
 
 #[test]
 fn the_libraries_complex_types_take_complex_numbers() {
-    use cuda_blas::Complex;
+    use cuda_driver::Complex;
     // NVRTC 11.8's wheels have no libcu++, and the check goes by name and layout.
     let c = Checker::new(
         "#if __CUDACC_VER_MAJOR__ >= 12

@@ -1,6 +1,6 @@
 use std::cell::Cell;
 
-use cuda_driver::{Context, Enqueue, InOut, Kernel, LaunchConfig};
+use cuda_driver::{Context, InOut, Kernel, LaunchConfig};
 use cuda_nvrtc::{Cache, Program};
 
 pub(crate) fn context() -> Context {

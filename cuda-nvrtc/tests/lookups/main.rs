@@ -102,10 +102,10 @@ fn a_kernel_that_the_scan_misses_is_probed_once() {
 fn a_failed_lookup_is_not_compiled_again() {
     counted(|ctx, _| {
         for (name, kind) in [
-            ("absent", ErrorKind::KernelName),
-            ("elsewhere::plain", ErrorKind::KernelName),
-            ("absent<1>", ErrorKind::KernelName),
-            ("helper<1>", ErrorKind::KernelName),
+            ("absent", ErrorKind::NotFound),
+            ("elsewhere::plain", ErrorKind::NotFound),
+            ("absent<1>", ErrorKind::NotFound),
+            ("helper<1>", ErrorKind::NotFound),
             ("fill<float>", ErrorKind::Compilation),
             ("fill<0>", ErrorKind::Compilation),
         ] {
@@ -121,7 +121,7 @@ fn an_instance_that_would_copy_a_variable_is_compiled_once() {
             "__device__ int n; template <int N> __global__ void k(int* x) { *x = n += N; }";
         let program = program(source);
         look_up(&program, ctx, "k<1>").unwrap();
-        assert_repeats_are_free(&program, ctx, "k<2>", Err(ErrorKind::KernelName));
+        assert_repeats_are_free(&program, ctx, "k<2>", Err(ErrorKind::NotFound));
     });
 }
 
@@ -164,7 +164,7 @@ fn a_name_that_failed_is_found_once_the_source_has_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, SOURCE).unwrap();
         let program = Program::from_file(file.path()).cache(Cache::off());
-        assert_eq!(look_up(&program, ctx, "added<1>"), Err(ErrorKind::KernelName));
+        assert_eq!(look_up(&program, ctx, "added<1>"), Err(ErrorKind::NotFound));
         fs::write(&file, "template <int N> __global__ void added(int*) {}").unwrap();
         assert_eq!(look_up(&program, ctx, "added<1>"), Ok(()));
     });
@@ -177,7 +177,7 @@ fn distinct_bad_names_do_not_grow_memory_or_load_modules() {
         let fail = |numbers: std::ops::Range<u32>| {
             for n in numbers {
                 for name in [format!("n{n}"), format!("n{n}::plain"), format!("helper<{n}>")] {
-                    assert_eq!(look_up(&program, ctx, &name), Err(ErrorKind::KernelName));
+                    assert_eq!(look_up(&program, ctx, &name), Err(ErrorKind::NotFound));
                 }
             }
         };

@@ -2,7 +2,7 @@
 
 mod device_runtime;
 
-use cuda_driver::{Context, Enqueue, InOut, Kernel, LaunchConfig};
+use cuda_driver::{Context, InOut, Kernel, LaunchConfig};
 use cuda_nvrtc::{Cache, ErrorKind, Program};
 use cuda_sim::{Config, Fault, isolated};
 use cuda_sys::driver::CUresult;
@@ -50,7 +50,8 @@ fn when_the_ptx_fails_too_the_error_gives_both_causes() {
         let text = error.to_string();
         let (cubin, ptx) = text.split_once("\nPTX: ").expect(&text);
         assert!(cubin.contains("CUBIN: ") && cubin.contains("INVALID_IMAGE"), "{text}");
-        assert_eq!(ptx, error.driver_error().unwrap().to_string());
+        assert!(ptx.contains("INVALID_PTX"), "{text}");
+        assert_eq!(error.code(), Some(CUresult::CUDA_ERROR_INVALID_PTX));
     });
 }
 
@@ -61,7 +62,7 @@ fn a_fatal_error_is_not_hidden_by_the_fallback() {
         sim.inject(Fault::next("cuModuleLoadDataEx", CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
         let error = program().module(&ctx).unwrap_err();
         assert_eq!(
-            error.driver_error().unwrap().code(),
+            error.code(),
             Some(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS)
         );
     });
@@ -77,7 +78,7 @@ fn a_device_that_nvrtc_does_not_know_gets_ptx_for_the_best_below_it() {
             assert_eq!(architecture_run(program, 0), 900);
             assert_eq!(loads(sim), [CUresult::CUDA_SUCCESS]);
         }
-        assert_eq!(program.compile("sm_95").unwrap_err().kind(), ErrorKind::Architecture);
+        assert_eq!(program.compile("sm_95").unwrap_err().kind(), ErrorKind::Unsupported);
     });
 }
 
@@ -85,7 +86,7 @@ fn a_device_that_nvrtc_does_not_know_gets_ptx_for_the_best_below_it() {
 fn a_device_that_is_too_old_is_named() {
     isolated(Config::new().compute_capability(3, 0), |_| {
         let error = program().module(&Context::new(0).unwrap()).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Architecture);
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert!(error.to_string().contains("compute capability 3.0"), "{error}");
     });
 }

@@ -44,10 +44,10 @@ pub(super) fn read() -> Result<Box<[u8]>> {
              {FILE}, and NVRTC's install has none. Install the CUDA runtime's package of NVRTC's \
              version, or set CUDA_HOME to a whole toolkit."
         );
-        Error::unavailable(Unavailable, message)
+        Error::new(Unavailable, message)
     })?;
     fs::read(&path).map(Vec::into).map_err(|cause| {
         let message = format!("cannot read {}: {cause}", path.display());
-        Error::unavailable(Unavailable, message).caused_by(cause)
+        Error::new(Unavailable, message).with_source(cause)
     })
 }

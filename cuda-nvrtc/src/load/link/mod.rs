@@ -42,7 +42,12 @@ pub(crate) fn load(context: &Context, recipe: &Recipe, units: &[Artifact]) -> Re
     // SAFETY: each image is the whole output of NVRTC, fresh or from a checksummed, private entry,
     // or that of nvJitLink, or a library of the toolkit.
     match unsafe { code::load_first(context, &choices) } {
-        Ok((_, module)) => Ok(module.with_names(units.iter().flat_map(Artifact::names))),
+        Ok((_, module)) => {
+            for (symbol, parameters) in units.iter().flat_map(|unit| unit.symbols.declarations()) {
+                module.declare(symbol, parameters);
+            }
+            Ok(module.with_names(units.iter().flat_map(Artifact::names)))
+        }
         Err(error) => {
             let message = symbols::demangle_message(&format!("{error}{notes}"));
             Err(error.with_message(message))

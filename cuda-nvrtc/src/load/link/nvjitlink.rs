@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ptr;
 
-use cuda_driver::ErrorKind::Unavailable;
 use cuda_sys::NvJitLink;
 use cuda_sys::nvjitlink::{nvJitLinkHandle, nvJitLinkInputType as Input, nvJitLinkResult};
 
@@ -32,8 +31,7 @@ impl Inputs<'_> {
         let library = match NvJitLink::get() {
             Ok(library) => library,
             Err(cause) if is_lto => {
-                let message = format!("link-time optimization needs nvJitLink: {cause}");
-                return Err(Error::unavailable(Unavailable, message).caused_by(cause));
+                return Err(Error::from(cause).during("link-time optimization needs nvJitLink"));
             }
             Err(cause) => {
                 log::info!("the driver will link, since {cause}");
@@ -207,7 +205,9 @@ impl Linker {
             result.0,
             symbols::demangle_message(&log),
         );
-        Err(Error::new(ErrorKind::Compilation, message).with_output(Vec::new(), log))
+        Err(Error::new(ErrorKind::Compilation, message)
+            .with_code(result)
+            .with_output(Vec::new(), log))
     }
 
     fn error_log(&self) -> Option<String> {
