@@ -1,7 +1,7 @@
 //! Copies through tensor maps. Where there is no copy engine, the refusal is checked instead.
 
 use cuda_driver::{
-    Context, Enqueue, ErrorKind, Kernel, LaunchConfig, Module, Result, TensorLayout, TensorMap,
+    Context, ErrorKind, Kernel, LaunchConfig, Module, Result, TensorLayout, TensorMap,
 };
 
 /// Loads the first tile of `from`, which takes 480 bytes, and stores it as the first of `to`.

@@ -1,5 +1,5 @@
 use cuda_driver::{Dynamic, In, InOut, Kernel};
-use cuda_nvrtc::{Cache, ErrorKind, Program};
+use cuda_nvrtc::{Cache, Program};
 use half::f16;
 
 use crate::support::*;
