@@ -35,6 +35,7 @@ fn a_gpu_that_falls_off_the_bus_is_a_fatal_error_of_whichever_call_meets_it() {
         simulate(Config::new(), |sim, ctx| {
             let (mix, stream) = (Mix::new(ctx)?, ctx.stream()?);
             let (source, mut target) = (stream.upload(&[1])?, stream.upload(&[1])?);
+            stream.synchronize()?;
             sim.inject(Fault::kernel(UNKNOWN));
             mix.run(&stream, &mut target, &source)?;
             assert_fails!(wait(&stream, &mut target), Fault, "(999)", "nvidia-smi");
