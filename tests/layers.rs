@@ -16,7 +16,8 @@ const DRIVER: Layers = &[
     ("ordering", &["raw"]),
     ("runtime", &["ordering"]),
     ("memory", &["runtime"]),
-    ("kernel", &["memory"]),
+    ("checks", &["base"]),
+    ("kernel", &["memory", "checks"]),
     ("graph", &["kernel"]),
     ("interop", &["graph"]),
 ];

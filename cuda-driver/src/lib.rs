@@ -27,8 +27,9 @@
 //! | work with another library | [`Stream::submit`], [`Tracked`], [`Stream::from_raw`], [`Buffer::from_raw`] |
 
 // The layers. Each uses only those before it in this order: base, raw, ordering, runtime, memory,
-// kernel, graph, interop.
+// kernel, graph, interop. `checks` uses only base, and kernel uses it.
 mod base;
+mod checks;
 mod graph;
 mod interop;
 mod kernel;
@@ -60,4 +61,9 @@ pub mod internal {
     pub use crate::base::Class;
     pub use crate::kernel::Passing;
     pub use crate::runtime::Lifeline;
+
+    /// The pass that adds a check to each access in a kernel's PTX.
+    pub mod checks {
+        pub use crate::checks::{Checked, Origin, Record, Site, SiteKind, Source, Word};
+    }
 }
