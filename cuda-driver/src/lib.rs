@@ -42,10 +42,10 @@ pub use base::{Diagnostic, Dim3, Error, ErrorKind, Extent, F8E4M3, F8E5M2, Resul
 pub use graph::{Graph, GraphPool};
 #[cfg(feature = "dlpack")]
 pub use interop::dlpack;
-pub use interop::{Operand, Tracked};
+pub use interop::{Operand, Reaching, Tracked};
 pub use kernel::{
     Arg, ArgList, Args, BoundMap, Dynamic, In, InOut, InPlace, Kernel, LaunchConfig, Module,
-    Parameter, Signature, TensorLayout, TensorMap,
+    Parameter, Signature, TensorLayout, TensorMap, Threads,
 };
 pub use memory::{
     Buffer, CastError, Memory, MemoryPool, MemoryStats, OnDevice, Pinned, PinnedBuffer, ReadGuard,
@@ -59,7 +59,7 @@ pub use runtime::{Access, Completion, Context, Event, Stream};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::base::Class;
-    pub use crate::kernel::Passing;
+    pub use crate::kernel::{Origin, Passing};
     pub use crate::runtime::Lifeline;
 
     /// The pass that adds a check to each access in a kernel's PTX.

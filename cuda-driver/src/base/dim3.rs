@@ -14,6 +14,10 @@ pub struct Dim3 {
 }
 
 impl Dim3 {
+    pub(crate) fn axes(self) -> [u32; 3] {
+        [self.x, self.y, self.z]
+    }
+
     /// Whether each dimension is from 1 to that of `limit`.
     #[inline]
     pub(crate) fn is_within(self, limit: Self) -> bool {
@@ -22,15 +26,19 @@ impl Dim3 {
     }
 }
 
-/// An integer that can be a dimension of a [`Dim3`]: `u32`, `usize`, `u64` or `i32`.
+/// An integer that can be a dimension of a [`Dim3`].
 ///
-/// A value is never truncated. One outside the range of `u32` becomes the nearest end of that range,
-/// which every launch refuses.
+/// A value is never truncated. One outside the range of `u32` becomes `u32::MAX`, which every launch
+/// refuses.
 pub trait Extent: sealed::Extent {}
 
 mod sealed {
-    pub trait Extent {
-        fn saturate(self) -> u32;
+    pub trait Extent: Sized {
+        fn widen(self) -> i128;
+
+        fn saturate(self) -> u32 {
+            self.widen().try_into().unwrap_or(u32::MAX)
+        }
     }
 }
 
@@ -40,15 +48,14 @@ macro_rules! extents {
 
         impl sealed::Extent for $integer {
             #[inline]
-            fn saturate(self) -> u32 {
-                (self as i128).clamp(0, u32::MAX.into()) as u32
+            fn widen(self) -> i128 {
+                self as i128
             }
         }
     )*};
 }
 
-// `i32` is what a bare literal is.
-extents!(u32, usize, u64, i32);
+extents!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 
 impl<X: Extent> From<X> for Dim3 {
     #[inline]

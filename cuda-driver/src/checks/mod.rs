@@ -24,7 +24,12 @@ impl Source {
     }
 
     /// Adds the checks to one kernel. `is_pointer` has an entry for each of its parameters.
-    pub fn instrument(&self, kernel: &str, is_pointer: &[bool]) -> Result<Checked> {
+    pub fn instrument(
+        &self,
+        kernel: &str,
+        is_pointer: &[bool],
+        _max_registers: Option<u32>,
+    ) -> Result<Checked> {
         let count = is_pointer.len();
         Err(Error::new(
             ErrorKind::Unsupported,

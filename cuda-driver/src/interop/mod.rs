@@ -5,8 +5,10 @@ pub mod dlpack;
 mod foreign;
 mod operand;
 mod profiler;
+mod reaching;
 mod submit;
 mod tracked;
 
 pub use operand::Operand;
+pub use reaching::Reaching;
 pub use tracked::Tracked;

@@ -10,7 +10,8 @@ use crate::memory::{Buffer, Memory, View, ViewMut};
 use crate::ordering::Mode;
 use crate::runtime::Access;
 
-/// Something that the call in [`Stream::submit`](crate::Stream::submit) uses. It is borrowed for `'a`.
+/// Something that the call in [`Stream::submit`](crate::Stream::submit) uses, or that a kernel is
+/// [`Reaching`](crate::Reaching). It is borrowed for `'a`.
 ///
 /// | Operand | Declares | The call gets |
 /// |---|---|---|

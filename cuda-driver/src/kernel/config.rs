@@ -5,7 +5,7 @@ use crate::base::Dim3;
 /// The grid, the block and the options of a launch. [`Kernel::cover`](crate::Kernel::cover) makes
 /// the common one.
 ///
-/// The launch checks it. An option that the driver or the device lacks gives
+/// The launch checks it, and does nothing if the grid is empty. An option that the driver or the device lacks gives
 /// [`Unsupported`](crate::ErrorKind::Unsupported).
 ///
 /// ```
@@ -60,7 +60,7 @@ impl LaunchConfig {
     }
 
     /// Lets the kernel start before the previous one on the stream has ended. Needs compute
-    /// capability 9.0, and adds to the safety contract of [`launch`](crate::Stream::launch).
+    /// capability 9.0, and is only for [`launch_unchecked`](crate::Stream::launch_unchecked).
     #[doc(alias = "PDL", alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION")]
     #[inline]
     pub fn programmatic_dependency(self, enabled: bool) -> Self {

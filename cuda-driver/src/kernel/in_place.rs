@@ -10,15 +10,14 @@ use crate::memory::{Buffer, Memory, OnDevice, Span, ViewMut};
 /// An exclusive borrow that can be copied, and passed for any number of a kernel's
 /// [`In`](crate::In) and [`InOut`](crate::InOut) parameters.
 ///
-/// The launch's promise then includes that the kernel is right when those pointers are equal. An
+/// The kernel must be right when those pointers are equal, or its results are unspecified. An
 /// elementwise kernel is, unless it declares them `__restrict__`.
 ///
 /// ```no_run
 /// # use cuda_driver::{Buffer, In, InOut, Kernel, Result, Stream};
 /// # fn run(stream: &Stream, relu: &Kernel<(In<f32>, InOut<f32>, u32)>, x: &mut Buffer<f32>) -> Result<()> {
-/// let (n, x) = (x.len() as u32, x.in_place());
-/// // SAFETY: each thread reads one element and then writes it.
-/// unsafe { stream.launch(relu, relu.cover(n)?, (x, x, n)) }
+/// let (n, x) = (x.len(), x.in_place());
+/// stream.launch(relu, relu.cover(n)?, (x, x, n))
 /// # }
 /// ```
 pub struct InPlace<'a, T, M: Memory = OnDevice> {

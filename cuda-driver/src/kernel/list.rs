@@ -1,15 +1,15 @@
 //! Arguments put together at run time.
 
-use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::thread::{self, ThreadId};
 use std::{fmt, mem, ptr};
 
 use smallvec::SmallVec;
 
-use super::args::sealed;
+use super::args::sealed::{self, Lent, Token};
 use super::parameter::Describe;
 use super::{Arg, Args, Dynamic, Function, Kernel};
-use crate::base::Result;
+use crate::base::{Result, invalid};
 use crate::runtime::Access;
 
 /// Aligned for any type of argument.
@@ -36,12 +36,15 @@ const INLINE_ARGS: usize = 24;
 #[derive(Default)]
 pub struct ArgList<'a> {
     arguments: SmallVec<[Argument; INLINE_ARGS]>,
-    /// Valid for `'a`. With that lifetime here, the vector's destructor would make the borrows last
+    is_pointer: SmallVec<[bool; INLINE_ARGS]>,
+    /// One for each argument, valid for `'a`. With that lifetime here, the vector's destructor would make the borrows last
     /// until the list drops, and not only until its last use.
     accesses: SmallVec<[Access<'static>; INLINE_ARGS]>,
     borrows: PhantomData<Access<'a>>,
     /// The bytes of those that do not fit one slot.
     large: Vec<Slot>,
+    /// For each [`InPlace`](crate::InPlace), the thread that added it and may still have copies of it.
+    homes: SmallVec<[ThreadId; 4]>,
 }
 
 struct Argument {
@@ -58,9 +61,11 @@ impl<'a> ArgList<'a> {
     pub fn new() -> Self {
         Self {
             arguments: SmallVec::new(),
+            is_pointer: SmallVec::new(),
             accesses: SmallVec::new(),
             borrows: PhantomData,
             large: Vec::new(),
+            homes: SmallVec::new(),
         }
     }
 
@@ -78,17 +83,21 @@ impl<'a> ArgList<'a> {
     /// or an `Option` of one.
     #[inline]
     pub fn push<P, A: Arg<P> + 'a>(&mut self, argument: A) -> &mut Self {
-        let access = argument.access();
-        if access.resource().is_some() {
-            // SAFETY: only the lifetime changes. The access is to the buffer that the argument borrows
-            // for `'a`, and the list cannot be used after that.
-            self.accesses.push(unsafe { mem::transmute::<Access<'_>, Access<'static>>(access) });
+        if A::IS_ALIASED {
+            self.homes.push(thread::current().id());
         }
+        let access = argument.access(Token(()));
+        // SAFETY: only the lifetime changes. The access is to the buffer that the argument borrows for
+        // `'a`, and the list cannot be used after that.
+        self.accesses.push(unsafe { mem::transmute::<Access<'_>, Access<'static>>(access) });
+        self.is_pointer.push(A::IS_POINTER);
         self.push_typed(bytemuck::bytes_of(&argument.passed()), Some(A::DESCRIBE))
     }
 
     /// Adds an argument passed by value, whose type is known only at run time.
     pub fn push_bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.accesses.push(Access::none());
+        self.is_pointer.push(false);
         self.push_typed(bytes, None)
     }
 
@@ -115,18 +124,25 @@ impl Args<Dynamic> for &ArgList<'_> {}
 
 impl sealed::Args<Dynamic> for &ArgList<'_> {
     fn lend(
-        &self,
+        self,
         kernel: &Kernel<Dynamic>,
-        launch: impl FnOnce(&mut [*mut c_void], &[Access<'_>]) -> Result<()>,
+        _: Token,
+        launch: impl FnOnce(Lent<'_, '_>) -> Result<()>,
     ) -> Result<()> {
         let arguments = self.arguments.as_slice();
         check(&kernel.function, arguments)?;
-        let (mut inline, mut spilled) = ([ptr::null_mut(); INLINE_ARGS], Vec::new());
-        let pointers = inline.get_mut(..arguments.len()).unwrap_or_else(|| {
-            spilled.resize(arguments.len(), ptr::null_mut());
+        if self.homes.iter().any(|home| *home != thread::current().id()) {
+            return Err(invalid!(
+                "the list holds an InPlace of another thread, which could write that buffer at the \
+                 same time. Fill the list on the thread that launches it."
+            ));
+        }
+        let (mut inline, mut spilled) = ([ptr::null_mut(); INLINE_ARGS + 1], Vec::new());
+        let params = inline.get_mut(..=arguments.len()).unwrap_or_else(|| {
+            spilled.resize(arguments.len() + 1, ptr::null_mut());
             &mut spilled
         });
-        for (pointer, Argument { slot, size, .. }) in pointers.iter_mut().zip(arguments) {
+        for (pointer, Argument { slot, size, .. }) in params.iter_mut().zip(arguments) {
             let is_large = *size > size_of::<Slot>();
             let start = if is_large { self.large[*slot as usize..].as_ptr() } else { slot };
             // The driver only reads through it.
@@ -135,7 +151,7 @@ impl sealed::Args<Dynamic> for &ArgList<'_> {
         let mut accesses = SmallVec::<[Access<'_>; INLINE_ARGS + 1]>::new();
         accesses.push(kernel.module().access());
         self.accesses.iter().for_each(|access| accesses.push(access.duplicate()));
-        launch(pointers, &accesses)
+        launch(Lent { params, is_pointer: &self.is_pointer, accesses: &mut accesses })
     }
 }
 

@@ -1,7 +1,12 @@
 //! Modules, their kernels, and launches.
 
 mod args;
+mod checked;
+mod code;
 mod config;
+mod cover;
+mod failure;
+mod function;
 mod in_place;
 mod launch;
 mod list;
@@ -13,26 +18,25 @@ mod tensor_map;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use cuda_sys::driver::{CUfunction, CUfunction_attribute};
+use cuda_sys::driver::CUfunction;
 
+pub(crate) use args::sealed;
 pub use args::{Arg, Args};
 pub use config::LaunchConfig;
+pub use cover::Threads;
 pub use in_place::InPlace;
 pub use list::ArgList;
-pub use module::Module;
+pub use module::{Module, Origin};
 pub use parameter::Parameter;
 pub(crate) use signature::for_each_tuple;
 pub use signature::{Dynamic, In, InOut, Passing, Signature};
 pub use tensor_map::{BoundMap, TensorLayout, TensorMap};
 
+use self::function::Function;
 use self::parameter::Declaration;
-use crate::base::{Error, ErrorKind, Result, invalid};
-use crate::raw::{Handle, call};
-
-/// Fills a multiprocessor of every generation, and leaves a short tail.
-const COVER_BLOCK: u32 = 256;
+use crate::base::{Result, invalid};
+use crate::raw::call;
 
 /// A kernel whose parameters are the tuple `S`, such as `(f32, In<f32>, InOut<f32>, u32)`.
 ///
@@ -52,12 +56,10 @@ const COVER_BLOCK: u32 = 256;
 ///     }";
 /// let ctx = Context::new(0)?;
 /// let stream = ctx.stream()?;
-/// // SAFETY: this is well-formed PTX.
-/// let module = unsafe { Module::load(&ctx, ptx.as_bytes()) }?;
+/// let module = Module::from_ptx(&ctx, ptx)?;
 /// let store: Kernel<(InOut<u32>, u32)> = module.kernel("store")?;
 /// let mut cell = stream.alloc_zeroed(1)?;
-/// // SAFETY: one thread writes one element.
-/// unsafe { stream.launch(&store, cuda_driver::LaunchConfig::new(1, 1), (&mut cell, 42)) }?;
+/// stream.launch(&store, cuda_driver::LaunchConfig::new(1, 1), (&mut cell, 42))?;
 /// assert_eq!(stream.download(&cell)?, [42]);
 /// # Ok::<(), cuda_driver::Error>(())
 /// ```
@@ -65,22 +67,6 @@ const COVER_BLOCK: u32 = 256;
 pub struct Kernel<S> {
     function: Arc<Function>,
     signature: PhantomData<fn(S)>,
-}
-
-/// All of a kernel that does not depend on its signature.
-struct Function {
-    handle: Handle<CUfunction>,
-    module: Module,
-    name: String,
-    param_sizes: Option<Vec<usize>>,
-    /// Known if `cuda-nvrtc` compiled it.
-    declaration: Option<Declaration>,
-    max_threads: u32,
-    registers: u32,
-    static_shared: usize,
-    /// The dynamic shared memory that a launch may have without opting in.
-    default_shared: usize,
-    has_opted_in: AtomicBool,
 }
 
 impl<S: Signature> Kernel<S> {
@@ -91,42 +77,18 @@ impl<S: Signature> Kernel<S> {
         name: &str,
         param_sizes: Option<Vec<usize>>,
     ) -> Result<Self> {
-        let function = Function::new(module, handle, name, param_sizes)?;
-        if let Some(types) = S::types() {
-            if let Some(declaration) = &function.declaration {
-                declaration.check_signature(function.display_name(), &types)?;
-            }
-            function.check_sizes(types.iter().map(|it| (it.passed_size(), it)))?;
-        }
+        let function = Function::new(module, handle, name, param_sizes, S::types())?;
         Ok(Self { function: Arc::new(function), signature: PhantomData })
     }
 }
 
 impl<S> Kernel<S> {
-    /// A one-dimensional launch with at least `threads` threads.
-    ///
-    /// It rounds up to whole blocks, and always has one, so the kernel must check its index.
-    #[inline]
-    pub fn cover(&self, threads: impl TryInto<u64>) -> Result<LaunchConfig> {
-        let block = COVER_BLOCK.min(self.function.max_threads);
-        let threads =
-            threads.try_into().map_err(|_| invalid!("a thread count must be 0 or more"))?;
-        let max_blocks = self.module().context().0.limits.max_grid.x;
-        match u32::try_from(threads.div_ceil(block.into())) {
-            Ok(blocks) if blocks <= max_blocks => Ok(LaunchConfig::new(blocks.max(1), block)),
-            _ => Err(invalid!(
-                "{threads} threads need more than the device's {max_blocks} blocks of {block}. \
-                 Let each thread handle several elements."
-            )),
-        }
-    }
-
     /// The block size that keeps the most threads resident, given each block's dynamic shared
     /// memory in bytes.
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
     pub fn best_block_size(&self, shared_memory: usize) -> Result<u32> {
         let context = self.module().context();
-        self.function.allow_shared(shared_memory)?;
+        self.function.allow_shared(&self.function.code, shared_memory)?;
         let (mut grid, mut block) = (0, 0);
         // SAFETY: the function is live, the outputs are valid, and the callback is optional.
         context.with_current(|| unsafe {
@@ -157,7 +119,7 @@ impl<S> Kernel<S> {
                 self.function.display_name()
             ));
         }
-        self.function.allow_shared(shared_memory)?;
+        self.function.allow_shared(&self.function.code, shared_memory)?;
         let (mut blocks, threads) = (0, block_size as i32);
         // SAFETY: the function is live and the output is valid.
         context.with_current(|| unsafe {
@@ -176,12 +138,12 @@ impl<S> Kernel<S> {
 
     /// The most threads that one of its blocks can have.
     pub fn max_block_size(&self) -> u32 {
-        self.function.max_threads
+        self.function.code.max_threads
     }
 
     /// The most dynamic shared memory that one of its blocks can have, in bytes.
     pub fn max_shared_memory(&self) -> usize {
-        self.function.max_shared()
+        self.function.code.max_shared
     }
 
     /// Sets how much on-chip memory serves as shared memory, and not as L1 cache, while this kernel
@@ -195,13 +157,12 @@ impl<S> Kernel<S> {
             Some(percent @ ..=100) => percent as i32,
             Some(percent) => return Err(invalid!("a carveout is 0 to 100 percent, not {percent}")),
         };
-        self.function
-            .set(CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, value)
+        self.module().set_carveout(&self.function, value)
     }
 
-    /// The registers that each thread uses.
+    /// The registers that each thread uses, as it was compiled. The checks of a safe launch add a few.
     pub fn registers(&self) -> u32 {
-        self.function.registers
+        self.function.code.registers
     }
 
     /// Its symbol name.
@@ -224,111 +185,7 @@ impl<S> Kernel<S> {
 
     /// The driver's handle, valid while the module lives.
     pub fn as_raw(&self) -> CUfunction {
-        self.function.handle.get()
-    }
-}
-
-impl Function {
-    fn new(
-        module: &Module,
-        handle: CUfunction,
-        name: &str,
-        param_sizes: Option<Vec<usize>>,
-    ) -> Result<Self> {
-        let attribute = |attribute: CUfunction_attribute| {
-            let mut value = 0;
-            // SAFETY: the function is live and the output is valid.
-            unsafe {
-                call!(module.context().primary(), cuFuncGetAttribute(&mut value, attribute, handle))
-            }
-            .map(|()| value.max(0) as u32)
-        };
-        let static_shared =
-            attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize;
-        Ok(Self {
-            handle: Handle(handle),
-            module: module.clone(),
-            name: name.to_owned(),
-            param_sizes,
-            declaration: module.parameters_of(name).map(Declaration::new),
-            max_threads: attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
-                .max(1),
-            registers: attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
-            static_shared,
-            default_shared: module.context().0.limits.default_shared.saturating_sub(static_shared),
-            has_opted_in: AtomicBool::new(false),
-        })
-    }
-
-    /// Compares the sizes of the arguments with the kernel's, where those are known.
-    fn check_sizes(
-        &self,
-        given: impl ExactSizeIterator<Item = (usize, impl fmt::Display)> + Clone,
-    ) -> Result<()> {
-        match &self.param_sizes {
-            Some(sizes) if !given.clone().map(|(size, _)| size).eq(sizes.iter().copied()) => {
-                Err(self.mismatch(sizes, given))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    #[cold]
-    fn mismatch(
-        &self,
-        sizes: &[usize],
-        given: impl ExactSizeIterator<Item = (usize, impl fmt::Display)>,
-    ) -> Error {
-        let (name, count) = (self.display_name(), given.len());
-        let wrong = (1..).zip(sizes).zip(given).find(|((_, size), given)| **size != given.0);
-        let message = match wrong.filter(|_| count == sizes.len()) {
-            Some(((number, size), (given_size, given))) => {
-                format!(
-                    "parameter {number} of {name} takes {size} bytes, but {given} has {given_size}"
-                )
-            }
-            None => format!("{name} has {} parameters, not {count}", sizes.len()),
-        };
-        Error::new(ErrorKind::Signature, message)
-    }
-
-    /// Its name as the source spells it, if the module knows that.
-    fn display_name(&self) -> &str {
-        self.module.display_name(&self.name)
-    }
-
-    fn max_shared(&self) -> usize {
-        self.module.context().0.limits.max_shared.saturating_sub(self.static_shared)
-    }
-
-    fn allow_shared(&self, bytes: usize) -> Result<()> {
-        if bytes <= self.default_shared { Ok(()) } else { self.opt_in(bytes) }
-    }
-
-    fn set(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
-        let context = self.module.context();
-        // SAFETY: the function is live.
-        context.with_current(|| unsafe {
-            call!(context.primary(), cuFuncSetAttribute(self.handle.get(), attribute, value))
-        })?
-    }
-
-    /// Asks for the device's most, so that launches of different sizes cannot undo each other.
-    fn opt_in(&self, bytes: usize) -> Result<()> {
-        let most = self.max_shared();
-        if bytes > most {
-            let message = format!(
-                "{} asks for {bytes} bytes of dynamic shared memory, and this device has {most} for it",
-                self.display_name()
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        if !self.has_opted_in.load(Ordering::Acquire) {
-            let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            self.set(attribute, most as i32)?;
-            self.has_opted_in.store(true, Ordering::Release);
-        }
-        Ok(())
+        self.function.code.handle.get()
     }
 }
 

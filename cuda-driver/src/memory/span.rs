@@ -41,7 +41,9 @@ pub(crate) struct Span<'a> {
 impl<'a> Span<'a> {
     #[inline]
     pub(crate) fn access(self, mode: Mode) -> Access<'a> {
-        Access::new(self.resource, mode)
+        let mut access = Access::new(self.resource, mode);
+        (access.address, access.bytes) = (self.address, self.bytes);
+        access
     }
 
     /// `T` is the element type that the span was checked for, so it has a size.

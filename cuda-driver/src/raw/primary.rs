@@ -7,15 +7,20 @@ use std::sync::OnceLock;
 use cuda_sys::driver::{Api, CUcontext, CUresult, CUstreamCaptureMode};
 
 use super::{Device, Handle, call};
-use crate::base::{Error, Result, has_forked, log_failure, refuse_child};
+use crate::base::{Error, Mutex, Result, has_forked, lock, log_failure, refuse_child};
 
 /// How often a wait is tried before its failure counts as lasting.
 const WAIT_ATTEMPTS: usize = 8;
+
+/// Says why a kernel trapped, if it knows.
+type PostMortem = Box<dyn Fn() -> Option<String> + Send>;
 
 pub(crate) struct Primary {
     api: &'static Api,
     handle: Handle<CUcontext>,
     fault: OnceLock<Error>,
+    /// Asked after a kernel has trapped.
+    pub(crate) post_mortem: Mutex<Option<PostMortem>>,
     pub(crate) device: Device,
 }
 
@@ -24,7 +29,8 @@ impl Primary {
         let mut handle = ptr::null_mut();
         // SAFETY: the output is valid and the device came from the driver.
         unsafe { call!(device, cuDevicePrimaryCtxRetain(&mut handle, device.as_raw())) }?;
-        Ok(Self { api: device.api(), handle: Handle(handle), fault: OnceLock::new(), device })
+        let (fault, post_mortem) = Default::default();
+        Ok(Self { api: device.api(), handle: Handle(handle), fault, post_mortem, device })
     }
 
     #[inline]
@@ -45,13 +51,21 @@ impl Primary {
     #[cold]
     fn failure(&self, call: &str, code: CUresult) -> Error {
         let error = Error::from_call(self.device.driver(), call, code);
-        if error.is_fatal() {
+        if let Some(cause) = self.cause_of_trap(code) {
+            self.latch(error.with_message(cause))
+        } else if error.is_fatal() {
             self.latch(error)
         } else if code == CUresult::CUDA_ERROR_UNKNOWN && self.ask_again() == code {
             self.latch(error.into_lost_device())
         } else {
             error
         }
+    }
+
+    fn cause_of_trap(&self, code: CUresult) -> Option<String> {
+        // Drivers report a `trap` as either of these.
+        let traps = [CUresult::CUDA_ERROR_LAUNCH_FAILED, CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION];
+        traps.contains(&code).then(|| lock(&self.post_mortem).as_ref()?())?
     }
 
     fn latch(&self, fault: Error) -> Error {

@@ -5,16 +5,21 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use cuda_sys::driver::CUdeviceptr;
+
 use super::Resource;
 use crate::ordering::Mode;
 
 /// A declared read or write of a buffer or a [`Tracked`](crate::Tracked) value, for memory that work
-/// reaches indirectly. [`Stream::launch_reaching`](crate::Stream::launch_reaching) and
+/// reaches indirectly. [`Reaching`](crate::Reaching) and
 /// [`Stream::submit`](crate::Stream::submit) take a list of them. It holds the borrow that it was
 /// made from.
 pub struct Access<'a> {
     resource: Option<&'a Arc<Resource>>,
-    mode: Mode,
+    pub(crate) mode: Mode,
+    /// The bytes that it covers. There are none if the resource is not memory.
+    pub(crate) address: CUdeviceptr,
+    pub(crate) bytes: usize,
     /// Two threads that shared one could both write.
     not_sync: PhantomData<Cell<()>>,
 }
@@ -22,12 +27,12 @@ pub struct Access<'a> {
 impl<'a> Access<'a> {
     #[inline]
     pub(crate) fn new(resource: &'a Arc<Resource>, mode: Mode) -> Self {
-        Self { resource: Some(resource), mode, not_sync: PhantomData }
+        Self { resource: Some(resource), mode, ..Self::none() }
     }
 
     #[inline]
     pub(crate) fn duplicate(&self) -> Self {
-        Self { resource: self.resource, mode: self.mode, not_sync: PhantomData }
+        Self { ..*self }
     }
 
     #[inline]
@@ -38,7 +43,7 @@ impl<'a> Access<'a> {
     /// Declares nothing. It fills the place of an optional operand in an array of accesses.
     #[inline]
     pub const fn none() -> Self {
-        Self { resource: None, mode: Mode::Read, not_sync: PhantomData }
+        Self { resource: None, mode: Mode::Read, address: 0, bytes: 0, not_sync: PhantomData }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use cuda_sys::Version;
 use cuda_sys::driver::{CUcontext, CUresult};
 
-use super::{Allocator, Lanes, Releases, Role, Spoiled, Staging, Stream, Waiters};
+use super::{Allocator, FailedChecks, Lanes, Releases, Role, Spoiled, Staging, Stream, Waiters};
 use crate::base::{Error, ErrorKind, Mutex, Result, invalid, lock, log_failure};
 use crate::raw::{Device, DeviceLimits, Primary, RawStream, call};
 
@@ -40,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) capture_streams: Mutex<Vec<Arc<RawStream>>>,
     pub(crate) allocator: Allocator,
     pub(crate) staging: Staging,
+    pub(crate) failed_checks: FailedChecks,
     pub(crate) releases: Releases,
     pub(crate) waiters: Arc<Waiters>,
     pub(crate) limits: DeviceLimits,
@@ -76,6 +77,7 @@ impl Context {
             capture_streams: Mutex::default(),
             allocator: Allocator::new(&primary)?,
             staging: Staging::default(),
+            failed_checks: FailedChecks::default(),
             releases: Releases::default(),
             waiters: Arc::default(),
             peers: Mutex::default(),
@@ -214,7 +216,9 @@ impl Drop for Shared {
     fn drop(&mut self) {
         // Frees may still be queued, and the pool and the context go next.
         // SAFETY: all the context's work is complete.
-        let freed = self.synchronize().and_then(|()| unsafe { self.staging.free(&self.primary) });
+        let freed = self.synchronize().and_then(|()| unsafe {
+            self.staging.free(&self.primary).and(self.failed_checks.free(&self.primary))
+        });
         log_failure("end a context's work", freed);
     }
 }

@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 
 use super::Entry;
+use crate::base::Dim3;
 
 const ELF_64_LITTLE_ENDIAN: &[u8] = b"\x7fELF\x02\x01";
 const SECTION_HEADER_SIZE: usize = 64;
@@ -24,6 +25,7 @@ const PARAMETER: usize = 0x17;
 /// Takes the place of `PARAMETER` in a kernel with over 4 KiB of parameters.
 const LARGE_PARAMETER: usize = 0x45;
 const PARAMETER_BYTES: usize = 0x19;
+const REQUIRED_BLOCK: usize = 0x10;
 
 pub(super) fn entries(cubin: &[u8]) -> Option<Vec<Entry>> {
     let sections = sections(cubin)?;
@@ -32,7 +34,8 @@ pub(super) fn entries(cubin: &[u8]) -> Option<Vec<Entry>> {
     let entry = |symbol: &[u8]| {
         let name = string(names, number(symbol, 0, 4)?)?;
         let attributes = sections.get(format!(".nv.info.{name}").as_str());
-        Some(Entry { name: name.into(), param_sizes: attributes.copied().and_then(param_sizes) })
+        let (param_sizes, required_block) = attributes.copied().and_then(read).unwrap_or_default();
+        Some(Entry { name: name.into(), param_sizes, required_block })
     };
     kernels.map(entry).collect()
 }
@@ -50,10 +53,11 @@ fn sections(elf: &[u8]) -> Option<HashMap<&str, &[u8]>> {
     Some(headers.filter_map(named).collect())
 }
 
-fn param_sizes(mut attributes: &[u8]) -> Option<Vec<usize>> {
+/// The sizes of a kernel's parameters, and the block that it requires.
+fn read(mut attributes: &[u8]) -> Option<(Option<Vec<usize>>, Option<Dim3>)> {
     // Each parameter's position, offset and size.
     let mut params = Vec::new();
-    let mut total = 0;
+    let (mut total, mut block) = (0, None);
     while !attributes.is_empty() {
         let field = |at: usize, len: usize| number(attributes, at, len);
         let (format, name, value) = (field(0, 1)?, field(1, 1)?, field(2, 2)?);
@@ -61,6 +65,10 @@ fn param_sizes(mut attributes: &[u8]) -> Option<Vec<usize>> {
             PARAMETER => params.push((field(8, 2)?, field(10, 2)?, field(12, 4)? >> 18)),
             LARGE_PARAMETER => params.push((field(8, 2)?, field(10, 2)?, field(12, 2)?)),
             PARAMETER_BYTES => total = value,
+            REQUIRED_BLOCK if format == HAS_PAYLOAD && value == 12 => {
+                block =
+                    Some((field(4, 4)?.max(1), field(8, 4)?.max(1), field(12, 4)?.max(1)).into());
+            }
             _ => {}
         }
         attributes = attributes.get(4 + if format == HAS_PAYLOAD { value } else { 0 }..)?;
@@ -69,7 +77,7 @@ fn param_sizes(mut attributes: &[u8]) -> Option<Vec<usize>> {
     params.reverse();
     let adds_up = params.iter().map(|&(position, ..)| position).eq(0..params.len())
         && params.last().map_or(0, |(_, offset, size)| offset + size) == total;
-    adds_up.then(|| params.iter().map(|&(.., size)| size).collect())
+    Some((adds_up.then(|| params.iter().map(|&(.., size)| size).collect()), block))
 }
 
 /// A little-endian integer of `len` bytes.

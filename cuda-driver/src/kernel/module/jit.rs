@@ -36,12 +36,19 @@ impl Image {
         self.format == CUjitInputType::CU_JIT_INPUT_PTX
     }
 
+    pub(super) fn ptx(&self) -> Option<&str> {
+        self.is_ptx().then(|| str::from_utf8(self.bytes()).ok())?
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.len]
+    }
+
     /// Its kernels, if they can be read from it.
     pub(super) fn entries(&self) -> Option<Vec<Entry>> {
-        let bytes = &bytemuck::cast_slice(&self.words)[..self.len];
         match self.format {
-            CUjitInputType::CU_JIT_INPUT_PTX => str::from_utf8(bytes).ok().map(ptx::entries),
-            CUjitInputType::CU_JIT_INPUT_CUBIN => cubin::entries(bytes),
+            CUjitInputType::CU_JIT_INPUT_PTX => self.ptx().map(ptx::entries),
+            CUjitInputType::CU_JIT_INPUT_CUBIN => cubin::entries(self.bytes()),
             // A library's kernels are not listed, so that it does not hide those of other images.
             CUjitInputType::CU_JIT_INPUT_LIBRARY => Some(Vec::new()),
             _ => None,

@@ -1,5 +1,6 @@
 //! Loaded device code.
 
+mod checked;
 mod cubin;
 mod jit;
 mod names;
@@ -13,8 +14,11 @@ use std::{fmt, ptr, slice};
 
 use cuda_sys::driver::{CUdeviceptr, CUfunction, CUmodule, CUresult};
 
+pub use checked::Origin;
+
+use self::checked::CheckedForms;
 use super::{Kernel, Parameter, Signature};
-use crate::base::{Error, ErrorKind, Mutex, Result, invalid};
+use crate::base::{Dim3, Error, ErrorKind, Mutex, Result, invalid, lock};
 use crate::ordering::{Mode, Tracker};
 use crate::raw::{Handle, call};
 use crate::runtime::{Access, Context, Disposal, Resource};
@@ -51,6 +55,7 @@ struct Details {
     entries: Option<Vec<Entry>>,
     /// The parameters of those kernels whose source is known, by symbol.
     parameters: Mutex<HashMap<String, Arc<[Parameter]>>>,
+    checked: Arc<Mutex<CheckedForms>>,
     /// The variables that a buffer was made for, by address.
     loans: Mutex<Vec<(CUdeviceptr, Weak<()>)>>,
 }
@@ -60,10 +65,12 @@ struct Entry {
     name: String,
     /// `None` if a parameter has a form that is not known here.
     param_sizes: Option<Vec<usize>>,
+    required_block: Option<Dim3>,
 }
 
 impl Module {
-    /// Loads PTX text, a CUBIN or a fat binary.
+    /// Loads PTX text, a CUBIN or a fat binary. Only PTX can be given the checks of a safe launch, so
+    /// the kernels of a binary need [`launch_unchecked`](crate::Stream::launch_unchecked).
     ///
     /// # Safety
     ///
@@ -100,22 +107,31 @@ impl Module {
         load: impl FnMut() -> Result<CUmodule>,
     ) -> Result<Self> {
         let handle = Handle(context.with_current(|| context.retry_when_full(load))??);
+        let checked = Arc::<Mutex<CheckedForms>>::default();
+        let forms = checked.clone();
         // SAFETY: it runs once, when no owner is left and the module's launches are complete.
         let disposal = Disposal::after_wait(move |primary| unsafe {
-            call!(primary, cuModuleUnload(handle.get()))
+            lock(&forms).unload(primary).and(call!(primary, cuModuleUnload(handle.get())))
         });
         let entries: Option<Vec<_>> = images.iter().map(jit::Image::entries).collect();
         let entries = entries.map(|entries| entries.into_iter().flatten().collect());
-        Ok(Self {
+        let module = Self {
             resource: Resource::new(context, Tracker::new(), disposal),
             details: Arc::new(Details {
                 handle,
                 entries,
+                checked,
                 parameters: Mutex::default(),
                 loans: Mutex::default(),
             }),
             names: Arc::default(),
-        })
+        };
+        if let Some(ptx) = images.iter().map(|image| image.ptx().map(String::from)).collect() {
+            let origin = Origin { ptx, assemble: Box::new(|_| None), demangle: str::to_owned };
+            // SAFETY: the module is new, and was loaded from this text.
+            unsafe { module.set_origin(origin) };
+        }
+        Ok(module)
     }
 
     /// The kernel with this symbol name, which is mangled unless it is `extern "C"`. A module of
@@ -157,9 +173,17 @@ impl Module {
         Access::new(&self.resource, Mode::Read)
     }
 
+    /// The block that the kernel with this symbol declares, if the image says.
+    pub(super) fn required_block(&self, symbol: &str) -> Option<Dim3> {
+        self.entry(symbol)?.required_block
+    }
+
+    fn entry(&self, symbol: &str) -> Option<&Entry> {
+        self.details.entries.iter().flatten().find(|entry| entry.name == symbol)
+    }
+
     fn param_sizes(&self, function: CUfunction, name: &str) -> Result<Option<Vec<usize>>> {
-        let entry = self.details.entries.iter().flatten().find(|entry| entry.name == name);
-        if let Some(sizes) = entry.and_then(|entry| entry.param_sizes.clone()) {
+        if let Some(sizes) = self.entry(name).and_then(|entry| entry.param_sizes.clone()) {
             return Ok(Some(sizes));
         }
         let primary = self.context().primary();

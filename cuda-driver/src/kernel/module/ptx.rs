@@ -1,7 +1,7 @@
 //! PTX text: loading it, and reading the kernels that older drivers cannot be asked about.
 
 use super::{Entry, Module};
-use crate::base::{Error, ErrorKind, Result};
+use crate::base::{Dim3, Error, ErrorKind, Result};
 use crate::runtime::Context;
 
 impl Module {
@@ -34,7 +34,16 @@ fn entry(rest: &str) -> Option<Entry> {
     };
     let param_sizes =
         params.split(',').filter(|param| !param.trim().is_empty()).map(param_size).collect();
-    Some(Entry { name: name.to_owned(), param_sizes })
+    let directives = rest.split(['{', ';']).next()?;
+    Some(Entry { name: name.to_owned(), param_sizes, required_block: required_block(directives) })
+}
+
+/// From `.reqntid 512, 1, 1`, whose last numbers are optional.
+fn required_block(directives: &str) -> Option<Dim3> {
+    let numbers = directives.split_once(".reqntid")?.1.split('.').next()?.split(',');
+    let mut numbers = numbers.map(|number| number.trim().parse().ok().filter(|&it: &u32| it > 0));
+    let mut next = || numbers.next().unwrap_or(Some(1));
+    Some(Dim3 { x: next()?, y: next()?, z: next()? })
 }
 
 /// Of a declaration such as `.param .u64 .ptr p` or `.param .align 4 .b8 p[12]`.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use cuda_sys::driver::CUdeviceptr;
 
 use super::{Module, c_name};
 use crate::base::{Error, ErrorKind, Result, lock};
@@ -33,16 +34,24 @@ impl Module {
         Ok(buffer)
     }
 
-    fn variable<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
-        let symbol = c_name(self.symbol_of(name)?)?;
-        let explain = |error: Error| error.during(format_args!("cannot use the variable {name:?}"));
-        let (primary, module) = (self.context().primary(), self.as_raw());
+    /// Its address and its size.
+    pub(super) fn locate_variable(&self, symbol: &str) -> Result<(CUdeviceptr, usize)> {
+        let (primary, symbol) = (self.context().primary(), c_name(symbol)?);
         let (mut address, mut bytes) = (0, 0);
         // SAFETY: the module is live, the outputs are valid and the name is terminated.
-        let found = self.context().with_current(|| unsafe {
-            call!(primary, cuModuleGetGlobal_v2(&mut address, &mut bytes, module, symbol.as_ptr()))
-        })?;
-        found.map_err(|error| {
+        self.context().with_current(|| unsafe {
+            call!(
+                primary,
+                cuModuleGetGlobal_v2(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
+            )
+        })??;
+        Ok((address, bytes))
+    }
+
+    fn variable<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
+        let symbol = self.symbol_of(name)?;
+        let explain = |error: Error| error.during(format_args!("cannot use the variable {name:?}"));
+        let (address, bytes) = self.locate_variable(symbol).map_err(|error| {
             let known = (error.kind() == ErrorKind::NotFound).then(|| self.variable_list());
             match known.flatten() {
                 Some(known) => {

@@ -32,7 +32,7 @@ use crate::runtime::{Access, Context};
 /// let (from, to) = (TensorMap::new(x, &layout)?, TensorMap::new(&*y, &layout)?);
 /// let config = LaunchConfig::new((2, 13), 32);
 /// // SAFETY: the kernel expects such tiles, and stores only through its second map.
-/// unsafe { stream.launch(copy, config, (from.reading(x)?, to.writing(y)?)) }
+/// unsafe { stream.launch_unchecked(copy, config, (from.reading(x)?, to.writing(y)?)) }
 /// # }
 /// ```
 #[doc(alias = "CUtensorMap", alias = "TMA")]
@@ -81,7 +81,7 @@ impl TensorMap {
     }
 
     /// The driver's encoding, for a map inside a struct or in device memory. Declare the tensor's
-    /// buffer with [`launch_reaching`](crate::Stream::launch_reaching) then.
+    /// buffer with [`Reaching`](crate::Reaching) then.
     pub fn as_raw(&self) -> CUtensorMap {
         CUtensorMap { opaque: self.encoded }
     }

@@ -1,0 +1,44 @@
+//! Declaring the memory that a kernel reaches through addresses in a table or a struct.
+
+use smallvec::SmallVec;
+
+use super::Operand;
+use crate::base::Result;
+use crate::kernel::sealed::{self, Lent, Token};
+use crate::kernel::{Args, Kernel};
+use crate::runtime::Access;
+
+/// A launch's arguments, and then the other memory that its kernel may use.
+///
+/// That memory is any [`Operand`]: `&` lets the kernel read it, and `&mut` write it. It is ordered,
+/// and kept alive by a graph, as an argument is.
+///
+/// ```no_run
+/// # use cuda_driver::{Buffer, In, Kernel, Reaching, Result, Stream};
+/// # fn run(stream: &Stream, bump: &Kernel<(In<u64>, u32)>, pages: &mut [Buffer<f32>]) -> Result<()> {
+/// let table = stream.upload(&Vec::from_iter(pages.iter().map(Buffer::as_raw)))?;
+/// let args = (&table, table.len());
+/// stream.launch(bump, bump.cover(table.len())?, Reaching(args, Vec::from_iter(pages)))
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Reaching<A, O>(pub A, pub O);
+
+impl<'a, S, A: Args<S>, O: Operand<'a>> Args<S> for Reaching<A, O> {}
+
+impl<'a, S, A: Args<S>, O: Operand<'a>> sealed::Args<S> for Reaching<A, O> {
+    fn lend(
+        self,
+        kernel: &Kernel<S>,
+        token: Token,
+        launch: impl FnOnce(Lent<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        let Self(args, reached) = self;
+        args.lend(kernel, token, |Lent { params, is_pointer, accesses: direct }| {
+            let mut accesses: SmallVec<[Access<'_>; 32]> =
+                direct.iter().map(Access::duplicate).collect();
+            reached.declare(&mut |access| accesses.push(access));
+            launch(Lent { params, is_pointer, accesses: &mut accesses })
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! A safe launch: it runs the kernel's form with checks, and tells those what the kernel may reach.
+
+use std::sync::Arc;
+
+use cuda_sys::driver::CUdeviceptr;
+use smallvec::SmallVec;
+
+use super::code::Code;
+use super::sealed::Lent;
+use super::{Function, LaunchConfig};
+use crate::base::{Error, ErrorKind, Result, invalid};
+use crate::ordering::Mode;
+use crate::runtime::{Access, Registration, Stream};
+
+/// A kernel with checks. It has a module of its own, which the original module keeps loaded.
+pub(super) struct CheckedKernel {
+    pub(super) code: Code,
+    /// Which parameters its checks take for buffers.
+    pub(super) is_pointer: Box<[bool]>,
+    /// What its extra, last parameter holds.
+    pub(super) slots: Box<[Slot]>,
+    pub(super) writes_variables: bool,
+    pub(super) needs_cooperative: bool,
+    pub(super) _registration: Registration,
+}
+
+/// A `checks::Word`, with those that are the same for every launch worked out.
+pub(super) enum Slot {
+    Limit { parameter: usize, bytes: u64, is_write: bool },
+    Fixed(u64),
+    Reached,
+    ReachedCount,
+}
+
+impl Function {
+    pub(super) fn launch_checked(
+        &self,
+        stream: &Stream,
+        config: &LaunchConfig,
+        lent: Lent<'_, '_>,
+    ) -> Result<()> {
+        stream.context.refuse_other(self.module.context())?;
+        self.check_config(config)?;
+        self.check_values(&lent)?;
+        if config.programmatic_dependency {
+            let why = "with a programmatic dependency it may start before its inputs are written";
+            return Err(self.refusal(Error::new(ErrorKind::Unsupported, why)));
+        }
+        let looked_up;
+        let checked = match self.checked.get() {
+            Some(known)
+                if *known.is_pointer == *lent.is_pointer && self.has_room(known, config) =>
+            {
+                known
+            }
+            _ => {
+                looked_up = self.find_checked(lent.is_pointer, config)?;
+                &looked_up
+            }
+        };
+        if checked.needs_cooperative && !config.cooperative {
+            return Err(invalid!(
+                "cannot launch {}: it synchronizes its grid, so it needs LaunchConfig::cooperative",
+                self.display_name()
+            ));
+        }
+        if checked.writes_variables {
+            // No borrow backs this write. None is needed, as a module with variables grants no passes.
+            lent.accesses[0].mode = Mode::Write;
+        }
+
+        let reached = &lent.accesses[1 + lent.is_pointer.len()..];
+        if reached.is_empty() || !checked.slots.iter().any(|slot| matches!(slot, Slot::Reached)) {
+            // SAFETY: there is no table, or the checks do not read it.
+            return unsafe { self.run_checked(checked, stream, config, lent, (0, 0)) };
+        }
+        let table = stream.upload(&table_of(reached))?;
+        let direct = lent.accesses.iter().map(Access::duplicate);
+        let mut accesses: SmallVec<[_; 32]> = direct.chain([table.read_access()]).collect();
+        let lent =
+            Lent { params: lent.params, is_pointer: lent.is_pointer, accesses: &mut accesses };
+        // SAFETY: the table lists what the launch declares, and is declared itself. It is not one of its
+        // own rows, so the kernel cannot change it.
+        unsafe { self.run_checked(checked, stream, config, lent, (table.as_raw(), table.len())) }
+    }
+
+    /// # Safety
+    ///
+    /// `checked` is this kernel's, for these pointers, and `config` has been checked. `table` has the
+    /// address and the length of rows that `lent` declares.
+    unsafe fn run_checked(
+        &self,
+        checked: &CheckedKernel,
+        stream: &Stream,
+        config: &LaunchConfig,
+        lent: Lent<'_, '_>,
+        table: (CUdeviceptr, usize),
+    ) -> Result<()> {
+        let word = |slot: &Slot| match *slot {
+            Slot::Limit { parameter, bytes, is_write } => {
+                let view = &lent.accesses[1 + parameter];
+                let is_allowed = !is_write || view.mode == Mode::Write;
+                if is_allowed { (view.bytes as u64 + 1).saturating_sub(bytes) } else { 0 }
+            }
+            Slot::Fixed(value) => value,
+            Slot::Reached => table.0,
+            Slot::ReachedCount => table.1 as u64,
+        };
+        let mut words: SmallVec<[u64; 128]> = checked.slots.iter().map(word).collect();
+        lent.params[lent.is_pointer.len()] = words.as_mut_ptr().cast();
+        // SAFETY: the code takes the kernel's parameters, whose sizes the arguments have, and then these
+        // words. With them it touches only what `lent` declares.
+        unsafe { self.run(&checked.code, stream, config, lent) }
+    }
+
+    /// Whether the checks' extra registers leave room for a launch that the original could do.
+    fn has_room(&self, checked: &CheckedKernel, config: &LaunchConfig) -> bool {
+        let threads: u32 = config.block.axes().iter().product();
+        threads <= checked.code.max_threads
+            && (!config.cooperative || checked.code.registers <= self.code.registers)
+    }
+
+    #[cold]
+    fn find_checked(
+        &self,
+        is_pointer: &[bool],
+        config: &LaunchConfig,
+    ) -> Result<Arc<CheckedKernel>> {
+        let find = |max_registers| {
+            self.module
+                .checked_kernel(self, is_pointer, max_registers)
+                .map_err(|error| self.refusal(error))
+        };
+        let mut checked = find(None)?;
+        if !self.has_room(&checked, config) {
+            // This form may spill, so only the launches that need it get it.
+            checked = find(Some(self.code.registers))?;
+        }
+        _ = self.checked.set(checked.clone());
+        Ok(checked)
+    }
+
+    fn refusal(&self, error: Error) -> Error {
+        let name = self.display_name();
+        match error.kind() {
+            _ if error.is_fatal() => error,
+            ErrorKind::Unsupported => Error::new(
+                ErrorKind::Unsupported,
+                format_args!(
+                    "cannot check the accesses of `{name}`: {}. To run it as it was compiled, use \
+                     `unsafe {{ stream.launch_unchecked(..) }}`.",
+                    error.to_string().trim_end_matches('.')
+                ),
+            ),
+            _ => error.during(format_args!("cannot load `{name}` with its checks")),
+        }
+    }
+}
+
+/// The rows of `checks::Word::Reached`: an address, and the bytes that may be read and written.
+fn table_of(reached: &[Access<'_>]) -> Vec<[u64; 3]> {
+    let views = reached.iter().filter(|view| view.bytes > 0);
+    let mut views: Vec<_> = views
+        .map(|it| (it.address, it.address + it.bytes as u64, it.mode == Mode::Write))
+        .collect();
+    views.sort_unstable();
+    // Views that are read may overlap, and a list may be given twice. Any overlap of a read with a
+    // write would break a borrow, and then only reading is allowed.
+    views.dedup_by(|(start, end, is_write), (_, last_end, last_is_write)| {
+        let overlaps = *start < *last_end;
+        if overlaps {
+            (*last_end, *last_is_write) = (*end.max(last_end), *is_write && *last_is_write);
+        }
+        overlaps
+    });
+    let row = |(start, end, is_write)| [start, end - start, if is_write { end - start } else { 0 }];
+    views.into_iter().map(row).collect()
+}
