@@ -57,7 +57,7 @@ pub use runtime::{Access, Completion, Context, Event, Stream};
 /// What the other crates of cuda-safe need of this one. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::base::Class;
+    pub use crate::base::{Class, refuse_child};
     pub use crate::kernel::Passing;
-    pub use crate::runtime::Lifeline;
+    pub use crate::runtime::{Lifeline, WeakStream};
 }

@@ -25,8 +25,9 @@ pub(crate) fn has_forked() -> bool {
     FORKED.load(Ordering::Relaxed)
 }
 
+/// Fails in a process that forked after CUDA started.
 #[inline]
-pub(crate) fn refuse_child() -> Result<()> {
+pub fn refuse_child() -> Result<()> {
     if has_forked() {
         return Err(Error::new(
             ErrorKind::Forked,

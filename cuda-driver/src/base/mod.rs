@@ -15,6 +15,7 @@ pub use element::Class;
 pub(crate) use element::ElementType;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{invalid, log_failure};
-pub(crate) use fork::{has_forked, refuse_child, watch_forks};
+pub use fork::refuse_child;
+pub(crate) use fork::{has_forked, watch_forks};
 pub use fp8::{F8E4M3, F8E5M2};
 pub(crate) use sync::{AtomicU64, Mutex, MutexGuard, lock, unlocked};

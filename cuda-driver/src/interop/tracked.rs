@@ -33,13 +33,24 @@ pub struct Tracked<T> {
 impl<T: Send + Sync + 'static> Tracked<T> {
     /// Starts tracking `value`, which no queued work is using yet.
     pub fn new(context: &Context, value: T) -> Self {
+        Self::with_tracker(context, value, Tracker::new())
+    }
+
+    /// As `new`, for a value that holds nothing from one use to the next, such as a workspace. So a
+    /// thread whose capture writes it may still use it on another stream.
+    #[doc(hidden)]
+    pub fn scratch(context: &Context, value: T) -> Self {
+        Self::with_tracker(context, value, Tracker::for_scratch())
+    }
+
+    fn with_tracker(context: &Context, value: T, tracker: Tracker) -> Self {
         let value = Arc::new(value);
         let last = value.clone();
         let disposal = Disposal::after_wait(move |_| {
             drop(last);
             Ok(())
         });
-        Self { value, resource: Resource::new(context, Tracker::new(), disposal) }
+        Self { value, resource: Resource::new(context, tracker, disposal) }
     }
 }
 
@@ -53,6 +64,12 @@ impl<T> Tracked<T> {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.resource.context
+    }
+
+    /// Whether a graph, or a capture under way, keeps it alive.
+    #[doc(hidden)]
+    pub fn is_in_graph(&self) -> bool {
+        Arc::strong_count(&self.resource) > 1
     }
 
     /// Declares a use that may overlap other reads.

@@ -67,6 +67,8 @@ struct State {
     record_eagerly: bool,
     /// The thread whose `Stream::capture` has recorded a write to it, until that capture ends.
     captured_by: Option<ThreadId>,
+    /// No use reads what an earlier one wrote, so it does not matter that a captured write has not run.
+    is_scratch: bool,
 }
 
 impl State {
@@ -130,11 +132,20 @@ impl Tracker {
 
     /// Says whether this thread's capture writes the resource.
     pub(crate) fn set_captured(&self, is_captured: bool) {
-        lock(&self.state).captured_by = is_captured.then(|| thread::current().id());
+        let mut state = lock(&self.state);
+        state.captured_by = (is_captured && !state.is_scratch).then(|| thread::current().id());
     }
 
     pub(crate) fn new() -> Self {
         Self::default()
+    }
+
+    /// For a resource that holds nothing from one use to the next.
+    pub(crate) fn for_scratch() -> Self {
+        Self {
+            state: Mutex::new(State { is_scratch: true, ..State::default() }),
+            ..Self::default()
+        }
     }
 
     /// For memory that the host reads and writes too.

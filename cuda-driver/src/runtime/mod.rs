@@ -40,6 +40,6 @@ use releases::{Release, Releases};
 pub(crate) use resource::{Disposal, Lender, Resource};
 pub(crate) use retained::Retained;
 use staging::Staging;
-pub use stream::Stream;
 pub(crate) use stream::drain;
 use stream::drain_unless;
+pub use stream::{Stream, WeakStream};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -38,7 +38,28 @@ use crate::raw::{EventKind, call};
 pub struct Stream {
     pub(crate) lane: LaneRef,
     pub(crate) context: Context,
-    _lease: Arc<Lease>,
+    lease: Arc<Lease>,
+}
+
+/// Recognises a [`Stream`] without keeping it alive. The default is one that has been dropped.
+#[derive(Debug, Default)]
+pub struct WeakStream(Weak<Lease>);
+
+impl WeakStream {
+    /// Refers to `stream` and its clones.
+    pub fn new(stream: &Stream) -> Self {
+        Self(Arc::downgrade(&stream.lease))
+    }
+
+    /// Whether it refers to `stream`. A later stream that reuses the driver's handle is another.
+    pub fn is(&self, stream: &Stream) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&stream.lease)
+    }
+
+    /// Whether the stream's last clone has been dropped.
+    pub fn is_dropped(&self) -> bool {
+        self.0.strong_count() == 0
+    }
 }
 
 struct Lease {
@@ -64,7 +85,7 @@ impl Stream {
         // SAFETY: the lease gives the lane back while the caller's promise holds.
         let lane = unsafe { context.0.lanes.lease(role) }?;
         let lease = Arc::new(Lease { lane, role, context: context.clone() });
-        Ok(Self { lane, context: context.clone(), _lease: lease })
+        Ok(Self { lane, context: context.clone(), lease })
     }
 
     /// Borrows another library's stream, which is not destroyed on drop. Null is the legacy default
