@@ -8,7 +8,7 @@
 //! use cuda_blas::{AsMatrix, AsMatrixMut, Blas};
 //!
 //! let ctx = cuda_driver::Context::new(0)?;
-//! let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+//! let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
 //! let a = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
 //! let mut c = stream.alloc_zeroed::<f32>(4)?;
 //! blas.gemm(&stream, 1.0, a.matrix(2, 3)?, a.matrix(2, 3)?.t(), 0.0, c.matrix_mut(2, 2)?)?;
@@ -19,42 +19,24 @@
 //! | To | See |
 //! |---|---|
 //! | describe operands | [`AsMatrix`], [`AsMatrixMut`], [`Layout`], [`Matrix`], [`Vector`], [`Scalar`] |
-//! | call BLAS | [`Blas`], or from many threads [`SharedBlas`] |
-//! | fuse a bias and an activation, train, or use FP8 | [`Matmul`], [`Plan`], [`Scales`] |
+//! | call BLAS | [`Blas`], which any thread may use on any stream |
+//! | fuse a bias and an activation, train, or use FP8 | [`Matmul`], [`Blas::matmul`], [`Scales`] |
 
-mod blas;
-mod element;
-mod errata;
-mod error;
-
-mod gemm;
-mod grouped;
+// The layers. Each uses only those before it in this order: types, view, ffi, handle, product, lt,
+// routines.
+mod ffi;
 mod handle;
-mod level1;
-mod level1_half;
-mod level2;
-mod level3;
 mod lt;
-mod mirror;
-mod options;
-mod precision;
-mod reduce;
+mod product;
 mod routines;
-mod scalar;
-mod scratch;
-mod shared;
-mod split;
+mod types;
 mod view;
 
-pub use blas::Blas;
-pub use cuda_driver::ErrorKind;
-pub use element::{Element, Field, GemmInput};
-pub use error::{Error, Result};
-pub use fp8::{F8E4M3, F8E5M2, Fp8};
-pub use level1_half::Half;
-pub use lt::{Activation, EpilogueInput, Matmul, MatmulInput, Plan, Scales, Tuning};
-pub use num_complex::Complex;
-pub use options::{Diagonal, Side, Triangle};
-pub use scalar::Scalar;
-pub use shared::SharedBlas;
-pub use view::{AsMatrix, AsMatrixMut, Layout, Matrix, MatrixMut, Vector, VectorMut};
+pub use cuda_driver::{Complex, Error, ErrorKind, F8E4M3, F8E5M2, Result};
+pub use lt::{Activation, Matmul, Scales, Tuning};
+pub use routines::Blas;
+pub use types::{Element, EpilogueInput, Field, Float, Fp8, GemmInput, MatmulInput};
+pub use view::{
+    AsMatrix, AsMatrixMut, Diagonal, Layout, Matrix, MatrixMut, Scalar, Side, Triangle, Vector,
+    VectorMut,
+};

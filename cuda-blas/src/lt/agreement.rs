@@ -1,20 +1,18 @@
 //! Telling a candidate whose result is wrong from those that only round differently.
 
 use bytemuck::pod_read_unaligned as read;
-use cuda_driver::{Stream, View};
+use cuda_driver::{F8E4M3, F8E5M2, Result, Stream, View};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 use half::{bf16, f16};
 
-use super::problem::{Types, is_fp8};
-use crate::element::describe;
-use crate::{F8E4M3, F8E5M2, Result};
+use super::problem::Types;
+use crate::types::{describe, is_fp8};
 
 /// Of a larger output, this many runs of this many elements are compared.
 const WINDOWS: usize = 16;
 const WINDOW_LEN: usize = 4096;
 
 /// The elements of `output`, or evenly spread runs of them that take in both ends.
-#[inline]
 pub(super) fn sample(stream: &Stream, output: View<'_, u8>, element: DataType) -> Result<Vec<f64>> {
     let size = describe(element).1;
     let (len, mut bytes) = (output.len() / size, Vec::new());
@@ -39,7 +37,6 @@ pub(super) fn sample(stream: &Stream, output: View<'_, u8>, element: DataType) -
 }
 
 /// How far apart two right results may be, over the length of one.
-#[inline]
 pub(super) fn tolerance(types: Types, allows_tf32: bool) -> f64 {
     match types.d {
         DataType::CUDA_R_32I => 0.0,
@@ -53,7 +50,6 @@ pub(super) fn tolerance(types: Types, allows_tf32: bool) -> f64 {
 }
 
 /// For each result, whether it agrees with the one that most agree with. The earliest wins a tie.
-#[inline]
 pub(super) fn majority(results: &[Vec<f64>], tolerance: f64) -> Vec<bool> {
     let agreeing =
         |one| results.iter().map(|other| agree(one, other, tolerance)).collect::<Vec<_>>();
@@ -61,7 +57,6 @@ pub(super) fn majority(results: &[Vec<f64>], tolerance: f64) -> Vec<bool> {
     camps.max_by_key(|camp| camp.iter().filter(|agrees| **agrees).count()).unwrap_or_default()
 }
 
-#[inline]
 fn agree(one: &[f64], other: &[f64], tolerance: f64) -> bool {
     let (mut error, mut size) = (0.0, 0.0);
     for (x, y) in one.iter().zip(other) {

@@ -2,31 +2,26 @@
 
 use std::ptr;
 
+use cuda_driver::Result;
 use cuda_sys::cublaslt::{
     Api, cublasLtMatmulAlgo_t, cublasLtMatmulAlgoConfigAttributes_t as Attribute,
 };
 
 use super::problem::Problem;
-use crate::Result;
-use crate::errata::{Defect, Errata};
-use crate::error::call;
-use crate::split::{has_vast_line, is_vast_input};
+use crate::ffi::{Defect, Errata, call};
+use crate::product::{has_vast_line, is_vast_input};
 
 /// The most that a search asks for.
 pub(super) const MAX_CANDIDATES: usize = 32;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Algorithm {
-    pub(super) raw: cublasLtMatmulAlgo_t,
-    pub(super) workspace_size: usize,
-}
+pub(super) struct Algorithm(pub(super) cublasLtMatmulAlgo_t);
 
 /// An algorithm, and the defect that it would meet.
 pub(super) type Candidate = (Algorithm, Option<Defect>);
 
 impl Algorithm {
     /// The defect that it would meet on `problem`.
-    #[inline]
     pub(super) fn defect(
         &self,
         api: &Api,
@@ -59,7 +54,6 @@ impl Algorithm {
     }
 
     /// `attribute` is one of 32 bits.
-    #[inline]
     fn get(&self, api: &Api, attribute: Attribute) -> Result<u32> {
         let (mut value, mut written) = (0_u32, 0);
         let output = ptr::from_mut(&mut value).cast();
@@ -67,7 +61,7 @@ impl Algorithm {
         unsafe {
             call!(
                 api,
-                cublasLtMatmulAlgoConfigGetAttribute(&self.raw, attribute, output, 4, &mut written)
+                cublasLtMatmulAlgoConfigGetAttribute(&self.0, attribute, output, 4, &mut written)
             )
         }?;
         Ok(value)
@@ -75,14 +69,12 @@ impl Algorithm {
 }
 
 /// The candidates that meet no defect.
-#[inline]
 pub(super) fn usable(candidates: &[Candidate]) -> Vec<Algorithm> {
     candidates.iter().filter(|(_, defect)| defect.is_none()).map(|candidate| candidate.0).collect()
 }
 
 /// The first number in the name of a `cublasLtMatmulStages_t`. An unknown one gives 1, which makes
 /// every uneven split count as defective.
-#[inline]
 fn stage_size(id: u32) -> usize {
     match id {
         26 | 28 | 31 | 32 => 8,

@@ -2,27 +2,30 @@
 
 use std::time::Duration;
 
-use cuda_driver::{Buffer, Enqueue, Stream, View};
+use cuda_driver::{Buffer, ErrorKind, Result, Stream, View};
+use cuda_sys::cublas::cublasStatus_t;
 use cuda_sys::driver::CUdevice_attribute;
 
 use super::agreement::{majority, sample, tolerance};
 use super::algorithm::{Algorithm, MAX_CANDIDATES, usable};
+use super::cache::{Plans, Tunings};
+use super::job::Job;
 use super::kernel::Kernel;
+use super::plan::Plan;
 use super::problem::{Bias, Pointers, Preactivation};
 use super::rules::check_fp8_run;
 use super::tuned::{Entry, Timed};
-use crate::element::Bits;
-use crate::error::unsupported;
-use crate::handle::Handle;
-use crate::view::Address;
-use crate::{Blas, Element, ErrorKind, Layout, Matmul, MatmulInput, Plan, Result};
+use crate::ffi::Precision;
+use crate::handle::Pool;
+use crate::types::{Bits, unsupported};
+use crate::view::{Address, Layout};
 
 /// A short kernel is repeated for about this long, so that the timer's resolution does not decide.
 const SAMPLE: Duration = Duration::from_millis(2);
 /// The most launches in a graph, and so the most copies of the inputs.
 const MAX_LAUNCHES: usize = 64;
 
-/// What [`Blas::autotune`] measured.
+/// What [`Blas::autotune`](crate::Blas::autotune) measured.
 #[derive(Clone, Debug, Default)]
 pub struct Tuning {
     times: Vec<Duration>,
@@ -34,91 +37,67 @@ impl Tuning {
         &self.times
     }
 
-    /// The time of the candidate that the plan kept. `None` for a product that is empty or that
+    /// The time of the candidate that was chosen. `None` for a product that is empty or that
     /// goes to cuBLAS's GEMM, which has no candidates.
     pub fn fastest(&self) -> Option<Duration> {
         self.times.iter().min().copied()
     }
 }
 
-impl Blas {
-    /// Times up to 32 of cuBLASLt's candidates on `matmul`, and keeps the fastest in `plan`.
-    ///
-    /// It blocks, so it cannot be captured. A candidate that fails or disagrees with the others is
-    /// dropped, so give it inputs like the real ones. The rest are timed through a graph, on copies
-    /// of the inputs that take turns, so that neither launching nor a warm cache decides. Results
-    /// go to scratch memory, so no operand changes. On failure the plan keeps its algorithm.
-    ///
-    /// The times are kept on disk for this form, device and cuBLAS, and a later call that finds
-    /// them runs nothing. `CUDA_SAFE_CACHE_DIR` moves the folder, and `CUDA_SAFE_NO_CACHE=1` turns
-    /// that off.
-    pub fn autotune<A: MatmulInput<B, D>, B: Element, D: Element>(
-        &mut self,
-        stream: &Stream,
-        plan: &mut Plan,
-        matmul: &Matmul<'_, A, B, D>,
-    ) -> Result<Tuning> {
-        if stream.is_capture() {
-            return Err(unsupported!(
-                "autotune waits for the device, so it cannot be captured. Tune the plan before the capture."
-            ));
-        }
-        let mut pointers = matmul.pointers()?;
-        plan.check(&self.handle, &matmul.problem(), &mut pointers)?;
-        let mut scalars = [matmul.alpha, matmul.beta];
-        if plan.problem.is_fp8() && plan.kernel.is_some() {
-            check_fp8_run(self.handle.errata, &pointers, matmul.beta)?;
-        } else if plan.problem.is_integer() {
-            // cuBLASLt takes only 0 and 1, so those are the runs that the choice is for.
-            scalars = scalars.map(|bits| bits.min(1));
-        }
-        if plan.is_staged() {
-            (pointers, scalars) = pointers.staged(plan.problem.types, Address::NULL);
-        }
-        let times = self.handle.tune(stream, plan, (pointers, scalars), matmul.reads())?;
-        Ok(Tuning { times })
+/// Times the candidates for `job`, and stores the fastest in `tunings`.
+///
+/// It locks a handle for each call and not throughout, since other threads may be sharing that.
+pub(crate) fn tune(
+    pool: &Pool<Plans>,
+    tunings: &Tunings,
+    stream: &Stream,
+    job: &Job<'_>,
+    precision: Precision,
+) -> Result<Tuning> {
+    if stream.is_capture() {
+        return Err(unsupported!(
+            "autotune waits for the device, so it cannot be captured. Tune before the capture."
+        ));
     }
-}
-
-impl Handle {
-    /// `reads` hold the inputs of a run at `pointers`, which has passed the plan's check.
-    #[inline]
-    fn tune(
-        &mut self,
-        stream: &Stream,
-        plan: &mut Plan,
-        (pointers, scalars): (Pointers, [Bits; 2]),
-        reads: Vec<View<'_, u8>>,
-    ) -> Result<Vec<Duration>> {
-        let (entry, mut reads) = (Entry::of(self, plan)?, reads);
-        let Plan { kernel: Some(kernel), alignments, zeros, precision, .. } = plan else {
-            return Ok(Vec::new());
-        };
-        self.check_may_search()?;
-        let search = || kernel.search(self, pointers, *alignments, MAX_CANDIDATES);
-        let candidates = usable(&self.context().with_current(search)??);
-        let timed = match entry.as_ref().and_then(|entry| entry.read(&candidates)) {
-            Some(timed) => timed,
-            None => {
-                let tolerance = tolerance(kernel.problem.types, precision.tf32);
-                reads.extend(zeros.as_ref().map(Buffer::view));
-                let mut trial = Trial::new(self, stream, kernel, (pointers, scalars), reads)?;
-                let timed = trial.race(stream, &candidates, tolerance)?;
-                entry.inspect(|entry| entry.write(&timed));
-                timed
-            }
-        };
-        let fastest = timed.iter().min_by_key(|(_, time)| *time).ok_or_else(|| {
-            unsupported!("no candidate for {} runs in this workspace. Enlarge it.", plan.problem)
-        })?;
-        plan.algorithm = fastest.0;
-        Ok(timed.into_iter().map(|(_, time)| time).collect())
+    job.check()?;
+    let plan = Plan::new(&pool.lock(stream)?.handle, job, precision)?;
+    let Plan { kernel: Some(mut kernel), alignments, zeros, .. } = plan else {
+        return Ok(Tuning::default());
+    };
+    let (mut pointers, mut scalars) = (job.pointers.with_zeros(zeros.as_ref()), job.scalars);
+    if job.problem.is_fp8() {
+        check_fp8_run(pool.setup.errata, &pointers, scalars[1])?;
+    } else if job.problem.is_integer() {
+        // cuBLASLt takes only 0 and 1, so those are the runs that the choice is for.
+        scalars = scalars.map(|bits| bits.min(1));
     }
+    if kernel.problem.types != job.problem.types {
+        (pointers, scalars) = pointers.staged(job.problem.types, Address::NULL);
+    }
+    let candidates =
+        usable(&kernel.search(&pool.lock(stream)?.handle, pointers, alignments, MAX_CANDIDATES)?);
+    let entry = Entry::of(&pool.setup, &kernel, alignments)?;
+    let timed = match entry.as_ref().and_then(|entry| entry.read(&candidates)) {
+        Some(timed) => timed,
+        None => {
+            let reads = job.reads().chain(zeros.as_ref().map(Buffer::view)).collect();
+            let timed = Trial::new(pool, stream, &mut kernel, (pointers, scalars), reads)?
+                .race(&candidates)?;
+            entry.inspect(|entry| entry.write(&timed));
+            timed
+        }
+    };
+    let fastest = timed.iter().min_by_key(|(_, time)| *time).ok_or_else(|| {
+        unsupported!("no candidate for {} runs in this workspace. Enlarge it.", job.problem)
+    })?;
+    tunings.store(&kernel, alignments, fastest.0);
+    Ok(Tuning { times: timed.into_iter().map(|(_, time)| time).collect() })
 }
 
 /// A product whose outputs are replaced with scratch memory.
 struct Trial<'a> {
-    handle: &'a mut Handle,
+    pool: &'a Pool<Plans>,
+    stream: &'a Stream,
     kernel: &'a mut Kernel,
     pointers: Pointers,
     scalars: [Bits; 2],
@@ -131,10 +110,9 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    #[inline]
     fn new(
-        handle: &'a mut Handle,
-        stream: &Stream,
+        pool: &'a Pool<Plans>,
+        stream: &'a Stream,
         kernel: &'a mut Kernel,
         (mut pointers, scalars): (Pointers, [Bits; 2]),
         inputs: Vec<View<'a, u8>>,
@@ -154,7 +132,8 @@ impl<'a> Trial<'a> {
         for (place, output) in places.into_iter().zip(&outputs).filter(|(_, it)| !it.is_empty()) {
             *place = Address(output.as_raw());
         }
-        // The zeros of a k of 0, and some halves of a split, lie outside their views.
+        // An input is copied only if it lies within its view. The zeros that stand in for a k of 0
+        // do not, and nor does the first half of a split matrix, whose view is empty.
         let span = |view: View<'_, u8>, start: Address, (layout, size)| {
             let offset = start.0.checked_sub(view.as_raw())? as usize;
             Some(offset..offset + bytes(layout, size)).filter(|span| span.end <= view.len())
@@ -163,19 +142,20 @@ impl<'a> Trial<'a> {
             Some((a, b)) => copies(stream, [inputs[0].slice(a)?, inputs[1].slice(b)?])?,
             None => Vec::new(),
         };
-        Ok(Self { handle, kernel, pointers, scalars, inputs, outputs, copies })
+        Ok(Self { pool, stream, kernel, pointers, scalars, inputs, outputs, copies })
     }
 
     /// The time of each candidate that runs and agrees with the rest.
-    #[inline]
-    fn race(&mut self, stream: &Stream, candidates: &[Algorithm], tolerance: f64) -> Result<Timed> {
+    fn race(&mut self, candidates: &[Algorithm]) -> Result<Timed> {
+        let (stream, tolerance) =
+            (self.stream, tolerance(self.kernel.problem.types, self.kernel.precision.tf32));
         let (mut ran, mut results, mut failure) = (Vec::new(), Vec::new(), None);
         for candidate in candidates {
             stream.fill(&mut self.outputs[0], 0)?;
-            match self.run(stream, candidate, 0) {
+            match self.run(candidate, 0) {
                 // cuBLASLt offers some algorithms that then fail. If one has taken the context down
                 // with it, the wait reports that.
-                Err(error) if error.status().is_some() => {
+                Err(error) if error.code::<cublasStatus_t>().is_some() => {
                     stream.synchronize()?;
                     log::debug!("an algorithm for {} is dropped: {error}", self.kernel.problem);
                     failure = Some(error);
@@ -192,32 +172,27 @@ impl<'a> Trial<'a> {
         let mut timed = Timed::new();
         for (candidate, agrees) in ran.into_iter().zip(majority(&results, tolerance)) {
             match agrees {
-                true => timed.push((candidate, self.time(stream, &candidate, 1)?)),
+                true => timed.push((candidate, self.time(&candidate, 1)?)),
                 false => log::warn!(
                     "an algorithm for {} disagrees with the others, and is dropped",
                     self.kernel.problem
                 ),
             }
         }
-        // A second pass, by when the device's clock has risen for the early candidates too. The
-        // first found its inputs in the cache, so it only sets the length of this one.
+        // The first timings are unfair: the device's clock was still rising, and the inputs were in
+        // the cache. They only set how many launches this second pass makes.
         let quickest = timed.iter().map(|(_, time)| *time).min().unwrap_or(SAMPLE);
         let launches = (SAMPLE.div_duration_f32(quickest) as usize).clamp(1, MAX_LAUNCHES);
         for (candidate, time) in &mut timed {
-            *time = self.time(stream, candidate, launches)?;
+            *time = self.time(candidate, launches)?;
         }
         Ok(timed)
     }
 
-    #[inline]
-    fn time(
-        &mut self,
-        stream: &Stream,
-        candidate: &Algorithm,
-        launches: usize,
-    ) -> Result<Duration> {
-        let graph = stream.context().capture(|capture| {
-            (0..launches).try_for_each(|turn| self.run(capture, candidate, turn))
+    fn time(&mut self, candidate: &Algorithm, launches: usize) -> Result<Duration> {
+        let stream = self.stream;
+        let (graph, ()) = stream.capture(&stream.context().graph_pool(), || {
+            (0..launches).try_for_each(|turn| self.run(candidate, turn))
         })?;
         // The first replay uploads the graph, and keeps the device busy while the next is queued.
         stream.replay(&graph)?;
@@ -226,26 +201,22 @@ impl<'a> Trial<'a> {
         Ok(stream.record_timed()?.elapsed_since(&start)? / launches as u32)
     }
 
-    #[inline]
-    fn run(&mut self, queue: &impl Enqueue, algorithm: &Algorithm, turn: usize) -> Result<()> {
+    fn run(&mut self, algorithm: &Algorithm, turn: usize) -> Result<()> {
         let (mut pointers, copy) = (self.pointers, self.copies.get(turn % (self.copies.len() + 1)));
         if let Some([a, b]) = copy {
             (pointers.a, pointers.b) = (Address(a.as_raw()), Address(b.as_raw()));
         }
-        self.handle.await_factors(queue, self.kernel.problem.has_device_factors)?;
-        let call = self.kernel.prepare(self.handle, algorithm, &self.scalars, &pointers)?;
-        let mut accesses = vec![self.handle.resources.write_access()];
-        accesses.extend(self.inputs.iter().map(View::read_access));
+        let mut accesses: Vec<_> = self.inputs.iter().map(View::read_access).collect();
         accesses.extend(copy.into_iter().flatten().map(Buffer::read_access));
         accesses.extend(self.outputs.iter_mut().map(Buffer::write_access));
+        let (stream, handle) = (self.stream, &mut self.pool.lock(self.stream)?.handle);
         // SAFETY: the operands are as planned, the scratch buffers are as large as what they
         // replace and fully aligned, and the search kept to this workspace.
-        unsafe { queue.submit(&accesses, |stream| call.run(stream)) }?
+        unsafe { self.kernel.run(handle, stream, algorithm, (pointers, self.scalars), &accesses) }
     }
 }
 
 /// Enough that with the originals they are twice the size of the L2 cache, if there is room.
-#[inline]
 fn copies(stream: &Stream, inputs: [View<'_, u8>; 2]) -> Result<Vec<[Buffer<u8>; 2]>> {
     let cache = stream
         .context()

@@ -4,16 +4,16 @@
 use std::ptr;
 
 use bytemuck::Pod;
+use cuda_driver::Result;
 use cuda_sys::cublas::{cublasComputeType_t, cudaDataType_t as DataType};
 use cuda_sys::cublaslt::{
     Api, cublasLtMatmulDesc_t, cublasLtMatmulDescAttributes_t, cublasLtMatmulPreference_t,
     cublasLtMatmulPreferenceAttributes_t, cublasLtMatrixLayout_t, cublasLtMatrixLayoutAttribute_t,
 };
 
-use crate::error::call;
-use crate::handle::log_failure;
-use crate::routines::int;
-use crate::{Layout, Result};
+use crate::ffi::{call, log_failure};
+use crate::types::int;
+use crate::view::Layout;
 
 macro_rules! descriptor {
     ($name:ident($raw:ty, $attribute:ty), $set:ident, $destroy:ident) => {
@@ -63,7 +63,6 @@ descriptor!(
 
 impl Operation {
     /// `api` must be from cuBLAS 11 or later. In cuBLAS 10 the call has other parameters.
-    #[inline]
     pub(super) fn new(
         api: &'static Api,
         compute: cublasComputeType_t,
@@ -79,7 +78,6 @@ impl Operation {
 impl Storage {
     /// Describes `layout` as column-major, so that a row-major matrix appears as its transpose.
     /// cuBLASLt has a row order too, but allows no bias or activation with it.
-    #[inline]
     pub(super) fn new(
         api: &'static Api,
         element: DataType,
@@ -105,7 +103,6 @@ impl Storage {
 }
 
 impl Preference {
-    #[inline]
     pub(super) fn new(api: &'static Api) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the output is valid.

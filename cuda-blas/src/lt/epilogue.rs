@@ -2,15 +2,16 @@
 //! PTX, so they need no NVRTC.
 
 use std::f64::consts::{FRAC_2_PI, LOG2_E};
+use std::sync::Mutex;
 
-use cuda_driver::{Buffer, Context, Enqueue, In, InOut, Kernel, LaunchConfig, Module};
+use cuda_driver::{Buffer, Context, In, InOut, Kernel, LaunchConfig, Module, Result, Stream};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 
-use super::parts::Parts;
-use super::problem::{Addend, Bias, Preactivation, Problem, Summed};
-use crate::element::{describe, one};
-use crate::view::Address;
-use crate::{Activation, Layout, Result};
+use super::job::Job;
+use super::problem::{Activation, Addend, Bias, Preactivation, Problem, Summed};
+use crate::handle::lock;
+use crate::types::{describe, one};
+use crate::view::{Address, Layout};
 
 /// The kernels find their matrices through the array. The other parameters declare the buffers.
 type Elements =
@@ -21,7 +22,6 @@ type Sums = (InOut<u8>, In<u8>, [u64; 5]);
 pub(super) struct Staged {
     pub(super) buffer: Buffer<u8>,
     pub(super) layout: Layout,
-    pub(super) element: DataType,
 }
 
 impl Staged {
@@ -42,7 +42,7 @@ pub(super) enum Addition {
 }
 
 #[derive(Clone)]
-pub(crate) struct Epilogue {
+pub(super) struct Epilogue {
     /// The types of the output, of the bias or the matrix that is summed, and of the product.
     types: [DataType; 3],
     elements: Kernel<Elements>,
@@ -50,20 +50,28 @@ pub(crate) struct Epilogue {
 }
 
 /// Each thread takes several of `count` if there are more than this grid has threads.
-#[inline]
 fn grid(count: usize) -> LaunchConfig {
     LaunchConfig::new(count.div_ceil(256).min(1 << 16), 256)
 }
 
-impl Epilogue {
-    /// The one for `types` among those `loaded`, which it joins on its first use. The output is
-    /// not FP8.
-    #[inline]
+/// The kernels that have been loaded.
+#[derive(Default)]
+pub(crate) struct Epilogues(Mutex<Vec<Epilogue>>);
+
+impl Epilogues {
+    /// The kernels that finish `problem` from a product of this type. The output is not FP8.
     pub(super) fn find(
-        loaded: &mut Vec<Self>,
+        &self,
         context: &Context,
-        types: [DataType; 3],
-    ) -> Result<Self> {
+        problem: &Problem,
+        product: DataType,
+    ) -> Result<Epilogue> {
+        let second = match problem.bias {
+            Bias::Gradient(Summed::A | Summed::B, _) => problem.types.a,
+            Bias::Gradient(Summed::D, _) => product,
+            _ => problem.types.bias(),
+        };
+        let (types, mut loaded) = ([problem.types.d, second, product], lock(&self.0));
         if let Some(found) = loaded.iter().find(|epilogue| epilogue.types == types) {
             return Ok(found.clone());
         }
@@ -71,9 +79,36 @@ impl Epilogue {
         let module = unsafe { Module::load(context, source(types).as_bytes()) }?;
         let (elements, sums) =
             (module.kernel("cuda_blas_epilogue")?, module.kernel("cuda_blas_sums")?);
-        let epilogue = Self { types, elements, sums };
+        let epilogue = Epilogue { types, elements, sums };
         loaded.push(epilogue.clone());
         Ok(epilogue)
+    }
+}
+
+impl Epilogue {
+    /// Queues what is left of `job` once its product is in `d`, or is `staged`.
+    ///
+    /// # Safety
+    ///
+    /// The job has a plan, and these kernels were found for it and for the type of that product.
+    pub(super) unsafe fn finish(
+        &self,
+        stream: &Stream,
+        job: &mut Job<'_>,
+        addition: Addition,
+        mut staged: Option<&mut Staged>,
+    ) -> Result<()> {
+        // SAFETY: promised by the caller.
+        unsafe {
+            if !job.problem.d.is_empty() && (addition != Addition::None || !job.problem.only_sums())
+            {
+                self.run(stream, job, addition, staged.as_deref_mut())?;
+            }
+            match job.problem.bias {
+                Bias::Gradient(which, 1..) => self.sum(stream, job, which, staged.as_deref()),
+                _ => Ok(()),
+            }
+        }
     }
 
     /// Queues `d = activation(product + beta * c + bias)` or its training forms. The product is
@@ -81,27 +116,24 @@ impl Epilogue {
     ///
     /// # Safety
     ///
-    /// `parts` are the operands of `problem`, which has this kernel's types and is not empty.
-    pub(super) unsafe fn run(
+    /// As for [`finish`](Self::finish), and the output is not empty.
+    unsafe fn run(
         &self,
-        queue: &impl Enqueue,
-        problem: &Problem,
+        stream: &Stream,
+        job: &mut Job<'_>,
         addition: Addition,
         staged: Option<&mut Staged>,
-        parts: &mut Parts<'_>,
     ) -> Result<()> {
-        let (pointers, output, one) = (parts.pointers, problem.d, one(problem.types.scalar));
+        let problem = job.problem;
+        let (pointers, output, one) = (job.pointers, problem.d, one(problem.types.scalar));
         let z = problem.preactivation.layout().unwrap_or(output);
-        let on_device = |index: usize| parts.factors.map(|factors| factors[index]);
         let (product, product_address, alpha, alpha_buffer) = match &staged {
             None => (output, pointers.d, one, None),
-            // With a k of 0, an infinite alpha would turn the zeros into NaN.
-            Some(it) if problem.a.columns() == 0 => (it.layout, it.address(), 0, None),
-            Some(it) => (it.layout, it.address(), parts.scalars[0], on_device(0)),
+            Some(it) => (it.layout, it.address(), job.scalars[0], job.factors[0]),
         };
         let (beta, beta_buffer) = match addition {
             Addition::None => (0, None),
-            Addition::Given => (parts.scalars[1], on_device(1)),
+            Addition::Given => (job.scalars[1], job.factors[1]),
             Addition::Output => (one, None),
         };
         let (addend, addend_address) = match (addition, problem.addend) {
@@ -123,7 +155,7 @@ impl Epilogue {
             Preactivation::Given(_) => 2,
         };
         #[rustfmt::skip]
-        let job = [
+        let words = [
             count, output.inner, output.outer,
             output.leading, output.stride, pointers.d.0 as usize,
             addend.leading, addend.stride, addend_address.0 as usize,
@@ -133,48 +165,46 @@ impl Epilogue {
             alpha as usize, updates_product.into(),
         ];
         let bias =
-            parts.bias.input.filter(|_| matches!(problem.bias, Bias::Row(_) | Bias::Column(_)));
+            job.bias.input.filter(|_| matches!(problem.bias, Bias::Row(_) | Bias::Column(_)));
         let (saved, given) =
-            (parts.preactivation.output.as_mut().map(|z| z.view_mut()), parts.preactivation.input);
-        let (d, c, staged) =
-            (parts.d.view_mut(), parts.c.input, staged.map(|it| it.buffer.view_mut()));
-        let job = job.map(|x| x as u64);
-        let args = (d, c, bias, beta_buffer, saved, given, staged, alpha_buffer, job);
+            (job.preactivation.output.as_mut().map(|z| z.view_mut()), job.preactivation.input);
+        let (d, c, staged) = (job.d.view_mut(), job.c, staged.map(|it| it.buffer.view_mut()));
+        let words = words.map(|x| x as u64);
+        let args = (d, c, bias, beta_buffer, saved, given, staged, alpha_buffer, words);
         // SAFETY: each thread touches only elements of the operands, and no two the same output.
-        Ok(unsafe { queue.launch(&self.elements, grid(count), args) }?)
+        Ok(unsafe { stream.launch(&self.elements, grid(count), args) }?)
     }
 
     /// Queues the bias gradient.
     ///
     /// # Safety
     ///
-    /// `parts` are the operands of `problem`, which has this kernel's types and that gradient.
-    pub(super) unsafe fn sum(
+    /// As for [`finish`](Self::finish), and the job has that gradient.
+    unsafe fn sum(
         &self,
-        queue: &impl Enqueue,
-        problem: &Problem,
+        stream: &Stream,
+        job: &mut Job<'_>,
         which: Summed,
         staged: Option<&Staged>,
-        parts: &mut Parts<'_>,
     ) -> Result<()> {
+        let problem = job.problem;
         let (address, owner) = match (which, staged) {
-            (Summed::A, _) => (parts.pointers.a, parts.inputs[0]),
-            (Summed::B, _) => (parts.pointers.b, parts.inputs[1]),
-            (Summed::D, None) => (parts.pointers.d, parts.d.view()),
+            (Summed::A, _) => (job.pointers.a, job.inputs[0]),
+            (Summed::B, _) => (job.pointers.b, job.inputs[1]),
+            (Summed::D, None) => (job.pointers.d, job.d.view()),
             (Summed::D, Some(staged)) => (staged.address(), staged.buffer.view()),
         };
         let d = staged.map_or(problem.d, |staged| staged.layout);
-        let matrix = Problem { d, ..*problem }.summed(which);
+        let matrix = Problem { d, ..problem }.summed(which);
         let [_, down, across] = matrix.strides();
-        let job = [matrix.rows(), matrix.columns(), down, across, address.0 as usize];
+        let words = [matrix.rows(), matrix.columns(), down, across, address.0 as usize];
         let args =
-            (parts.bias.output.as_mut().map(|sums| sums.view_mut()), owner, job.map(|x| x as u64));
+            (job.bias.output.as_mut().map(|sums| sums.view_mut()), owner, words.map(|x| x as u64));
         // SAFETY: each thread reads a row of the matrix, and writes that row's element.
-        Ok(unsafe { queue.launch(&self.sums, grid(matrix.rows()), args) }?)
+        Ok(unsafe { stream.launch(&self.sums, grid(matrix.rows()), args) }?)
     }
 }
 
-#[inline]
 fn source([output, bias, product]: [DataType; 3]) -> String {
     let (sum, zero, multiply_add, gelu) = match output {
         DataType::CUDA_R_32I => ("s32", "0", "mad.lo.s32", String::new()),
@@ -223,7 +253,6 @@ fn source([output, bias, product]: [DataType; 3]) -> String {
 
 /// GELU's tanh form is `z * s`, where `s = 1 / (1 + e^t)` and `t = -2√(2/π) (z + 0.044715 z³)`.
 /// This sets `%x` to that, or if `%backward` multiplies it by the derivative, `s - z s (1 - s) t'`.
-#[inline]
 fn gelu(is_double: bool) -> String {
     let number = |value: f64| match is_double {
         true => format!("0d{:016X}", value.to_bits()),
@@ -276,7 +305,7 @@ mod tests {
         let mixed = halves
             .map(|half| [[single, half, single], [half, half, single], [half, single, single]]);
         let all = same.into_iter().chain(mixed.concat()).chain([[integer, integer, single]]);
-        for text in all.map(source).chain([include_str!("../mirror.ptx").into()]) {
+        for text in all.map(source).chain([include_str!("../routines/mirror.ptx").into()]) {
             let output = Command::new(format!("{cache}/12.9/nvidia/cuda_nvcc/bin/ptxas"))
                 .args(["-arch=sm_90", "-Werror", "-o", "/dev/null", "--input-as-string"])
                 .arg(text)

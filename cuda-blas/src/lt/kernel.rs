@@ -1,28 +1,24 @@
 //! A problem in cuBLASLt's own terms: its descriptors, the search for algorithms, and the call.
 
-use std::ffi::c_void;
-
+use cuda_driver::{Access, ErrorKind, Result, Stream};
 use cuda_sys::cublas::{cublasStatus_t, cudaDataType_t as DataType};
 use cuda_sys::cublaslt::{
-    Api, cublasLtEpilogue_t as Epilogue, cublasLtHandle_t, cublasLtMatmulAlgo_t,
+    Api, cublasLtEpilogue_t as Epilogue, cublasLtMatmulAlgo_t,
     cublasLtMatmulDescAttributes_t as Attribute, cublasLtMatmulHeuristicResult_t,
     cublasLtMatmulPreferenceAttributes_t as PreferenceAttribute, cublasLtMatmulSearch_t,
     cublasLtPointerMode_t, cublasLtPointerModeMask_t, cublasLtReductionScheme_t,
 };
-use cuda_sys::driver::CUstream;
 
 use super::algorithm::{Algorithm, Candidate, MAX_CANDIDATES, usable};
 use super::descriptor::{Operation, Preference, Storage};
-use super::problem::{Addend, Alignments, Bias, Pointers, Preactivation, Problem, Summed};
+use super::problem::{
+    Activation, Addend, Alignments, Bias, Pointers, Preactivation, Problem, Summed,
+};
 use super::scales::Scaling;
-use crate::element::{Bits, describe};
-use crate::errata::Defect;
-use crate::error::{call, unsupported};
+use crate::ffi::{Defect, Precision, call, is_refusal};
 use crate::handle::Handle;
-use crate::precision::Precision;
-use crate::routines::int;
-use crate::view::{Address, Grid};
-use crate::{Activation, ErrorKind, Result};
+use crate::types::{Bits, compute_type, describe, int, unsupported};
+use crate::view::{Address, Grid, Place};
 
 /// The operands whose addresses cuBLASLt takes from the descriptor, and not as arguments.
 const ADDRESSES: [Attribute; 6] = [
@@ -34,10 +30,6 @@ const ADDRESSES: [Attribute; 6] = [
     Attribute::CUBLASLT_MATMUL_DESC_AMAX_D_POINTER,
 ];
 
-/// Stands for what an attribute holds after a failure to set it. It equals no operand's address, so
-/// the next run sets the attribute again.
-const UNKNOWN: Address = Address(u64::MAX);
-
 /// `CUBLASLT_MATMUL_PREF_POINTER_MODE_MASK`, which only cuBLAS 11 has.
 const POINTER_MODES: PreferenceAttribute = PreferenceAttribute(10);
 
@@ -45,29 +37,27 @@ const POINTER_MODES: PreferenceAttribute = PreferenceAttribute(10);
 pub(super) struct Kernel {
     /// The part of the plan's problem that cuBLASLt computes.
     pub(super) problem: Problem,
-    pub(super) has_epilogue: bool,
     api: &'static Api,
     operation: Operation,
     /// The layouts of cuBLASLt's A, B, C and D.
     storage: [Storage; 4],
     /// Their element types.
     types: [DataType; 4],
-    precision: Precision,
+    pub(super) precision: Precision,
     /// Whether cuBLASLt's A is our `b`, and its B our `a`. Its output is column-major, so for a
     /// row-major `d` it computes `dᵀ = bᵀ * aᵀ`, which has the same bytes.
     exchanges_inputs: bool,
     /// Whether D is passed as C too. That is how a product accumulates. It is also done when there
     /// is nothing to add, because old versions refuse a null C. An FP8 D cannot be a C.
     is_in_place: bool,
-    /// The address that `operation` holds for each of [`ADDRESSES`].
-    attached: [Address; 6],
+    /// The address that `operation` holds for each of [`ADDRESSES`], if it is known.
+    attached: [Option<Address>; 6],
 }
 
 impl Kernel {
     /// `problem` is checked, and has no dimension of zero.
-    #[inline]
     pub(super) fn new(handle: &Handle, problem: &Problem, precision: Precision) -> Result<Self> {
-        let (api, types) = (handle.library.lt(), problem.types);
+        let (api, types) = (handle.setup.library.lt(), problem.types);
         let epilogue = epilogue(problem)
             .ok_or_else(|| unsupported!("cuBLASLt has no epilogue for {problem}"))?;
         let exchanges_inputs = problem.d.is_row_major();
@@ -75,7 +65,8 @@ impl Kernel {
             true => ((types.b, problem.b.t()), (types.a, problem.a.t())),
             false => ((types.a, problem.a), (types.b, problem.b)),
         };
-        let mut operation = Operation::new(api, types.compute(precision.tf32), types.scalar)?;
+        let mut operation =
+            Operation::new(api, compute_type(types.a, precision.tf32), types.scalar)?;
         let inputs = [
             (Attribute::CUBLASLT_MATMUL_DESC_TRANSA, a.1, exchanges_inputs),
             (Attribute::CUBLASLT_MATMUL_DESC_TRANSB, b.1, !exchanges_inputs),
@@ -83,7 +74,7 @@ impl Kernel {
         for (attribute, layout, is_our_b) in inputs {
             let is_conjugated = problem.conjugates[usize::from(is_our_b)];
             let input = Grid { address: Address::NULL, layout, is_conjugated };
-            operation.set(attribute, input.raw_operation().0)?;
+            operation.set(attribute, input.operation().0)?;
         }
         operation.set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue.0)?;
         if let Some(z) = problem.preactivation.layout() {
@@ -116,7 +107,6 @@ impl Kernel {
             matrices.map(|(element, layout)| Storage::new(api, element, layout, problem.d.count));
         Ok(Self {
             problem: *problem,
-            has_epilogue: problem.has_epilogue(),
             api,
             operation,
             storage: [a?, b?, c?, d?],
@@ -124,22 +114,35 @@ impl Kernel {
             precision,
             exchanges_inputs,
             is_in_place: !matches!(problem.addend, Addend::Separate(_)) && types.c == types.d,
-            attached: [Address::NULL; 6],
+            attached: [None; 6],
         })
     }
 
     /// Up to `limit` algorithms, likeliest first, that fit the workspace and any operands with
     /// these alignments. If several are asked for and all are defective, sound ones of other ids
-    /// follow. The context is current.
-    #[inline]
+    /// follow.
     pub(super) fn search(
+        &mut self,
+        handle: &Handle,
+        pointers: Pointers,
+        alignments: Alignments,
+        limit: usize,
+    ) -> Result<Vec<Candidate>> {
+        handle
+            .setup
+            .context
+            .with_current(|| self.search_in_context(handle, pointers, alignments, limit))?
+    }
+
+    fn search_in_context(
         &mut self,
         handle: &Handle,
         mut pointers: Pointers,
         [a, b, c, d, bias, z]: Alignments,
         limit: usize,
     ) -> Result<Vec<Candidate>> {
-        let (api, errata, room) = (self.api, handle.errata, handle.workspace.1);
+        let (api, errata, room) =
+            (self.api, handle.setup.errata, handle.setup.workspace_size.unwrap_or(0));
         let mut preference = Preference::new(api)?;
         preference
             .set(PreferenceAttribute::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, room as u64)?;
@@ -197,7 +200,7 @@ impl Kernel {
         seed: cublasLtMatmulAlgo_t,
         limit: usize,
     ) -> Result<Vec<Candidate>> {
-        let (api, room) = (self.api, handle.workspace.1);
+        let (api, room) = (self.api, handle.setup.workspace_size.unwrap_or(0));
         let mut results =
             vec![cublasLtMatmulHeuristicResult_t { algo: seed, ..Default::default() }; limit];
         let ([a, b, c, d], mut found) = (self.storage.each_ref().map(|storage| storage.raw), 0);
@@ -205,7 +208,7 @@ impl Kernel {
         #[rustfmt::skip]
         let searched = unsafe {
             call!(api, cublasLtMatmulAlgoGetHeuristic(
-                handle.lt, self.operation.raw, a, b, c, d, preference.raw,
+                handle.resources.get().lt, self.operation.raw, a, b, c, d, preference.raw,
                 int(limit)?, results.as_mut_ptr(), &mut found,
             ))
         };
@@ -215,19 +218,20 @@ impl Kernel {
             result.state == cublasStatus_t::CUBLAS_STATUS_SUCCESS && result.workspaceSize <= room
         });
         let judge = |result: cublasLtMatmulHeuristicResult_t| {
-            let algorithm = Algorithm { raw: result.algo, workspace_size: result.workspaceSize };
-            Ok((algorithm, algorithm.defect(api, handle.errata, &self.problem)?))
+            let algorithm = Algorithm(result.algo);
+            Ok((algorithm, algorithm.defect(api, handle.setup.errata, &self.problem)?))
         };
         results.into_iter().map(judge).collect()
     }
 
-    /// The best that meets no defect of each id, since one id can crowd the rest out of an open
-    /// search. cuBLASLt does not rank these. The highest ids are its newest kernels, so they go first.
-    #[cold]
+    /// For each algorithm id, its best candidate that meets no defect. An ordinary search can fill all
+    /// its places with one defective id. cuBLASLt does not rank the ids against each other, so the
+    /// highest, which are its newest kernels, go first.
     fn ask_each_id(&self, handle: &Handle, preference: &mut Preference) -> Result<Vec<Candidate>> {
         const MAX_IDS: usize = 256;
-        let (api, lt, types, [a, b, c, d]) = (self.api, handle.lt, self.problem.types, self.types);
-        let (compute, scalar) = (types.compute(self.precision.tf32), types.scalar);
+        let (api, lt, types, [a, b, c, d]) =
+            (self.api, handle.resources.get().lt, self.problem.types, self.types);
+        let (compute, scalar) = (compute_type(types.a, self.precision.tf32), types.scalar);
         let (mut ids, mut count) = (vec![0; MAX_IDS], 0);
         // SAFETY: the handle is live, and there is room for that many ids.
         #[rustfmt::skip]
@@ -250,7 +254,7 @@ impl Kernel {
             };
             match made.and_then(|()| self.ask(handle, preference, seed, MAX_CANDIDATES)) {
                 Ok(found) => sound.extend(found.into_iter().find(|(_, defect)| defect.is_none())),
-                Err(error) if error.is_refusal() || error.kind() == ErrorKind::InvalidArgument => {}
+                Err(error) if is_refusal(&error) || error.kind() == ErrorKind::InvalidArgument => {}
                 Err(error) => return Err(error),
             }
         }
@@ -258,11 +262,10 @@ impl Kernel {
     }
 
     /// Stores in the descriptor those of [`ADDRESSES`] that differ from the last run's.
-    #[inline(always)]
     fn attach(&mut self, pointers: &Pointers) -> Result<()> {
         let [a, b, d] = pointers.scales;
         let (a, b) = if self.exchanges_inputs { (b, a) } else { (a, b) };
-        let [bias, z] = if self.has_epilogue {
+        let [bias, z] = if self.problem.has_epilogue() {
             [pointers.bias, pointers.preactivation]
         } else {
             [Address::NULL; 2]
@@ -271,74 +274,51 @@ impl Kernel {
         for ((attribute, address), held) in
             ADDRESSES.into_iter().zip(addresses).zip(&mut self.attached)
         {
-            // An operand that one run of a plan lacks, they all do.
-            if address != Address::NULL && *held != address {
-                *held = UNKNOWN;
+            // A null address never needs clearing, since all runs of a plan have the same operands.
+            if address != Address::NULL && *held != Some(address) {
+                *held = None;
                 self.operation.set(attribute, address.0 as usize)?;
-                *held = address;
+                *held = Some(address);
             }
         }
         Ok(())
     }
 
-    /// Stores the addresses that go in the descriptor, and gives the call that is left to make.
-    #[inline(always)]
-    pub(super) fn prepare<'a>(
-        &'a mut self,
-        handle: &Handle,
-        algorithm: &'a Algorithm,
-        scalars: &'a [Bits; 2],
-        pointers: &Pointers,
-    ) -> Result<Call<'a>> {
-        self.attach(pointers)?;
-        let (Pointers { a, b, c, d, .. }, factors) = (*pointers, pointers.factors_or(scalars));
-        let (a, b) = if self.exchanges_inputs { (b, a) } else { (a, b) };
-        let matrices = [a, b, if self.is_in_place { d } else { c }, d];
-        Ok(Call {
-            kernel: self,
-            algorithm,
-            lt: handle.lt,
-            workspace: handle.workspace,
-            factors,
-            matrices,
-        })
-    }
-}
-
-/// The arguments of one `cublasLtMatmul`, but for its stream.
-pub(super) struct Call<'a> {
-    kernel: &'a Kernel,
-    algorithm: &'a Algorithm,
-    lt: cublasLtHandle_t,
-    workspace: (Address, usize),
-    factors: [*const c_void; 2],
-    /// cuBLASLt's A, B, C and D.
-    matrices: [Address; 4],
-}
-
-impl Call<'_> {
+    /// Queues the product.
+    ///
     /// # Safety
     ///
-    /// It was prepared from the operands of its problem, with the alignment that the algorithm was
-    /// found for. The workspace is large enough, the context is current, and all are ordered on
-    /// `stream`.
-    #[inline(always)]
-    #[rustfmt::skip]
-    pub(super) unsafe fn run(&self, stream: CUstream) -> Result<()> {
-        let Self { kernel, workspace: (workspace, bytes), factors: [alpha, beta], .. } = *self;
-        let ([a, b, c, d], [of_a, of_b, of_c, of_d]) = (self.matrices, &kernel.storage);
-        // SAFETY: promised by the caller. C is null only when beta is zero.
+    /// `pointers` are operands of its problem, with the alignment that `algorithm` was found for, and
+    /// `accesses` declare them. The algorithm was found for this size of workspace.
+    pub(super) unsafe fn run(
+        &mut self,
+        handle: &mut Handle,
+        stream: &Stream,
+        algorithm: &Algorithm,
+        (pointers, scalars): (Pointers, [Bits; 2]),
+        accesses: &[Access<'_>],
+    ) -> Result<()> {
+        self.attach(&pointers)?;
+        handle.await_factors(stream, Place::of(self.problem.has_device_factors))?;
+        let (Pointers { a, b, c, d, .. }, [alpha, beta]) =
+            (pointers, pointers.factors_or(&scalars));
+        let [of_a, of_b, of_c, of_d] = self.storage.each_ref().map(|storage| storage.raw);
+        let (a, b) = if self.exchanges_inputs { (b, a) } else { (a, b) };
+        let (c, of_c) = if self.is_in_place { (d, of_d) } else { (c, of_c) };
+        // SAFETY: promised by the caller, and the workspace is declared. C is null only when beta is 0.
         unsafe {
-            call!(kernel.api, cublasLtMatmul(
-                self.lt, kernel.operation.raw, alpha, a.pointer(), of_a.raw, b.pointer(), of_b.raw,
-                beta, c.pointer(), if kernel.is_in_place { of_d.raw } else { of_c.raw },
-                d.pointer(), of_d.raw, &self.algorithm.raw, workspace.pointer(), bytes, stream,
-            ))
+            stream.submit((&mut handle.resources, accesses), |raw, (resources, ())| {
+                let (workspace, bytes) = resources.workspace();
+                call! { self.api, cublasLtMatmul(
+                    resources.lt, self.operation.raw, alpha, a.pointer(), of_a, b.pointer(), of_b,
+                    beta, c.pointer(), of_c, d.pointer(), of_d, &algorithm.0,
+                    workspace.pointer(), bytes, raw,
+                ) }
+            })?
         }
     }
 }
 
-#[inline]
 fn epilogue(problem: &Problem) -> Option<Epilogue> {
     use Activation::{Gelu, Relu};
     use Bias::{Column, Gradient, Row};

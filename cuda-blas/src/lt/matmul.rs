@@ -1,29 +1,15 @@
 //! The operands of one fused product.
 
 use std::fmt;
+use std::marker::PhantomData;
 
-use cuda_driver::{Access, View, ViewMut};
+use cuda_driver::{View, ViewMut};
 
-use super::parts::{Extra, Parts, bytes, bytes_mut, read};
-use super::problem::{Addend, Bias, Pointers, Preactivation, Problem, Types, is_fp8};
-use super::scales::{Scales, Scaling};
-use crate::element::sealed::Element as _;
-use crate::element::{Bits, bits};
-use crate::scalar::single;
-use crate::view::Address;
-use crate::{Element, EpilogueInput, Fp8, MatmulInput, Matrix, MatrixMut, Result};
-
-/// A function that a [`Matmul`] applies to each element last.
-///
-/// See NVIDIA's [`cublasLtEpilogue_t`](https://docs.nvidia.com/cuda/cublas/index.html#cublasltepilogue-t).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Activation {
-    /// `max(x, 0)`.
-    Relu,
-    /// GELU in its tanh approximation, as GPT-2 uses it.
-    Gelu,
-}
+use super::job::{Extra, Job, bytes, bytes_mut};
+use super::problem::{Activation, Addend, Bias};
+use super::scales::Scales;
+use crate::types::{Element, EpilogueInput, Fp8, HasDataType, MatmulInput, bits};
+use crate::view::{Address, Matrix, MatrixMut};
 
 /// `d = activation(alpha * a * b + beta * c + bias)`, for [`Blas::matmul`](crate::Blas::matmul).
 ///
@@ -35,7 +21,7 @@ pub enum Activation {
 /// use cuda_blas::{Activation, AsMatrix, AsMatrixMut, Blas, Matmul};
 ///
 /// let ctx = cuda_driver::Context::new(0)?;
-/// let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+/// let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
 /// let x = stream.upload(&[1.0_f32, 2.0])?;
 /// let weights = stream.upload(&[1.0_f32, 1.0, -1.0, -1.0])?;
 /// let bias = stream.upload(&[0.5_f32, 0.5])?;
@@ -50,186 +36,57 @@ pub enum Activation {
 /// ```
 #[must_use = "it does nothing until Blas::matmul runs it"]
 pub struct Matmul<'a, A, B = A, D = A> {
-    a: Matrix<'a, A>,
-    b: Matrix<'a, B>,
-    d: MatrixMut<'a, D>,
-    pub(super) alpha: Bits,
-    pub(super) beta: Bits,
-    /// An `alpha` and a `beta` on the device, which replace those two.
-    factors: Option<[View<'a, u8>; 2]>,
-    addend: Addend,
-    c: Extra<'a>,
-    pub(super) bias_shape: Bias,
-    /// The bias, or its gradient.
-    pub(super) bias: Extra<'a>,
-    activation: Option<Activation>,
-    pub(super) preactivation_shape: Preactivation,
-    pub(super) preactivation: Extra<'a>,
-    /// The FP8 scales of `a` and `b`.
-    scales: Option<[Scales<'a>; 2]>,
-    output_scale: Option<View<'a, f32>>,
-    amax: Option<ViewMut<'a, f32>>,
-    fast_accumulation: bool,
+    pub(crate) job: Job<'a>,
+    types: PhantomData<(A, B, D)>,
 }
 
 impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
     /// `d = a * b`.
-    #[inline]
     pub fn new(a: Matrix<'a, A>, b: Matrix<'a, B>, d: MatrixMut<'a, D>) -> Self {
-        Self {
-            a,
-            b,
-            d,
-            alpha: A::unit_scalar_bits(),
-            beta: 0,
-            factors: None,
-            addend: Addend::None,
-            c: Extra::NONE,
-            bias_shape: Bias::None,
-            bias: Extra::NONE,
-            activation: None,
-            preactivation_shape: Preactivation::None,
-            preactivation: Extra::NONE,
-            scales: None,
-            output_scale: None,
-            amax: None,
-            fast_accumulation: false,
-        }
+        let job = Job::new((a, b, d), A::Addend::CUDA_DATA_TYPE, A::Scalar::CUDA_DATA_TYPE);
+        Self { job, types: PhantomData }
     }
 
     /// Multiplies the product by `alpha`.
-    #[inline]
-    pub fn alpha(self, alpha: A::Scalar) -> Self {
-        Self { alpha: bits(alpha), ..self }
+    pub fn alpha(mut self, alpha: A::Scalar) -> Self {
+        self.job.scalars[0] = bits(alpha);
+        self
     }
 
     /// Adds `beta * c`, where `c` has the shape of `d` and is row-major if `d` is.
     #[doc(alias = "residual")]
-    #[inline]
-    pub fn plus(self, beta: A::Scalar, c: Matrix<'a, A::Addend>) -> Self {
-        let (addend, c) = (Addend::Separate(c.layout()), Extra::input(c.owner, c.as_raw()));
-        Self { beta: bits(beta), addend, c, ..self }
+    pub fn plus(mut self, beta: A::Scalar, c: Matrix<'a, A::Addend>) -> Self {
+        (self.job.scalars[1], self.job.problem.addend) = (bits(beta), Addend::Separate(c.layout()));
+        (self.job.c, self.job.pointers.c) = (Some(bytes(c.owner)), c.grid.address);
+        self
     }
 
     /// Adds `beta` times what `d` holds, in place of any `c`.
-    #[inline]
-    pub fn accumulate(self, beta: A::Scalar) -> Self
+    pub fn accumulate(mut self, beta: A::Scalar) -> Self
     where
         A: MatmulInput<B, D, Addend = D>,
     {
-        Self { beta: bits(beta), addend: Addend::InPlace, c: Extra::NONE, ..self }
+        (self.job.scalars[1], self.job.problem.addend) = (bits(beta), Addend::InPlace);
+        (self.job.c, self.job.pointers.c) = (None, Address::NULL);
+        self
     }
 
     /// Takes `alpha` and `beta` from the device when the work runs, in place of any numbers. Each is
     /// one element. `beta` multiplies the `c` of [`plus`](Self::plus), or else what `d` holds.
     #[doc(alias = "CUBLASLT_POINTER_MODE_DEVICE")]
-    #[inline]
     pub fn device_factors(
-        self,
+        mut self,
         alpha: impl Into<View<'a, A::Scalar>>,
         beta: impl Into<View<'a, A::Scalar>>,
     ) -> Self
     where
         A: MatmulInput<B, D, Addend = D>,
     {
-        let addend = if self.addend == Addend::None { Addend::InPlace } else { self.addend };
-        Self { factors: Some([bytes(alpha.into()), bytes(beta.into())]), addend, ..self }
-    }
-
-    #[inline(always)]
-    pub(super) fn problem(&self) -> Problem {
-        let (c, scalar) = (A::Addend::CUDA_DATA_TYPE, A::Scalar::CUDA_DATA_TYPE);
-        Problem {
-            types: Types {
-                a: A::CUDA_DATA_TYPE,
-                b: B::CUDA_DATA_TYPE,
-                c,
-                d: D::CUDA_DATA_TYPE,
-                scalar,
-                compute: A::CUBLAS_COMPUTE,
-            },
-            a: self.a.layout(),
-            b: self.b.layout(),
-            d: self.d.layout(),
-            conjugates: [false; 2],
-            addend: self.addend,
-            bias: self.bias_shape,
-            activation: self.activation,
-            preactivation: self.preactivation_shape,
-            has_device_factors: self.factors.is_some(),
-            scaling: self.scales.map_or([Scaling::None; 2], |scales| scales.map(Scales::scaling)),
-            has_output_scale: self.output_scale.is_some(),
-            has_amax: self.amax.is_some(),
-            fast_accumulation: self.fast_accumulation,
+        if self.job.problem.addend == Addend::None {
+            self.job.problem.addend = Addend::InPlace;
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn pointers(&self) -> Result<Pointers> {
-        let optional = |view: Option<View<'_, f32>>| view.map_or(Ok(Address::NULL), single);
-        let factor = |view: View<'_, u8>| single(view.cast::<A::Scalar>()?);
-        let mut pointers = Pointers {
-            a: self.a.grid.address,
-            b: self.b.grid.address,
-            c: self.c.address,
-            d: self.d.grid.address,
-            bias: self.bias.address,
-            preactivation: self.preactivation.address,
-            factors: match self.factors {
-                Some([alpha, beta]) => [factor(alpha)?, factor(beta)?],
-                None => [Address::NULL; 2],
-            },
-            scales: [Address::NULL; 3],
-            amax: Address::NULL,
-        };
-        if is_fp8(A::CUDA_DATA_TYPE) {
-            if let Some([a, b]) = self.scales {
-                pointers.scales[0] = a.address(self.a.layout(), false)?;
-                pointers.scales[1] = b.address(self.b.layout(), true)?;
-            }
-            pointers.scales[2] = optional(self.output_scale)?;
-            pointers.amax = optional(self.amax.as_ref().map(ViewMut::view))?;
-        }
-        Ok(pointers)
-    }
-
-    /// `a` and `b`.
-    #[inline]
-    fn inputs(&self) -> [View<'a, u8>; 2] {
-        [bytes(self.a.owner), bytes(self.b.owner)]
-    }
-
-    /// All that it reads, with `a` and `b` first.
-    pub(super) fn reads(&self) -> Vec<View<'a, u8>> {
-        let extras = [&self.c, &self.bias, &self.preactivation].map(|extra| extra.input);
-        let scales = self.scales.into_iter().flatten().map(Scales::owner).chain(self.output_scale);
-        let factors = self.factors.into_iter().flatten();
-        let views = self.inputs().into_iter().chain(extras.into_iter().flatten()).chain(factors);
-        views.chain(scales.map(bytes)).collect()
-    }
-
-    /// Declares `a`, `b`, `d`, `c` and the bias, in that order after `first`.
-    #[inline(always)]
-    pub(super) fn usual_accesses<'s>(&'s mut self, first: Access<'s>) -> [Access<'s>; 6] {
-        let (a, b, c) = (self.a.read_access(), self.b.read_access(), read(self.c.input));
-        [first, a, b, self.d.write_access(), c, self.bias.access()]
-    }
-
-    #[inline(always)]
-    pub(super) fn into_parts(self, pointers: Pointers) -> Parts<'a> {
-        let scale = |index: usize| self.scales.map(|scales| scales[index].owner());
-        Parts {
-            scales: [scale(0), scale(1), self.output_scale],
-            pointers,
-            scalars: [self.alpha, self.beta],
-            factors: self.factors,
-            inputs: self.inputs(),
-            c: self.c,
-            bias: self.bias,
-            preactivation: self.preactivation,
-            d: bytes_mut(self.d.owner),
-            amax: self.amax,
-        }
+        self.job.set_device_factors([alpha.into(), beta.into()]);
+        self
     }
 }
 
@@ -237,7 +94,6 @@ impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
 // `on_unimplemented` advice.
 impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
     /// Adds `bias` to every row of a row-major `d`. It has an element for each column.
-    #[inline]
     pub fn bias(self, bias: impl Into<View<'a, A::Bias>>) -> Self
     where
         A: EpilogueInput<B, D>,
@@ -246,7 +102,6 @@ impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
     }
 
     /// Adds `bias` to every column of a column-major `d`. It has an element for each row.
-    #[inline]
     pub fn column_bias(self, bias: impl Into<View<'a, A::Bias>>) -> Self
     where
         A: EpilogueInput<B, D>,
@@ -254,19 +109,19 @@ impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
         self.with_bias(Bias::Column, bias.into())
     }
 
-    #[inline]
-    fn with_bias<T: Element>(self, shape: fn(usize) -> Bias, bias: View<'a, T>) -> Self {
-        let bias_shape = shape(bias.len());
-        Self { bias_shape, bias: Extra::input(bias, bias.as_raw()), ..self }
+    fn with_bias<T: Element>(mut self, shape: fn(usize) -> Bias, bias: View<'a, T>) -> Self {
+        self.job.problem.bias = shape(bias.len());
+        (self.job.bias, self.job.pointers.bias) = (Extra::input(bias), Address(bias.as_raw()));
+        self
     }
 
     /// Applies `activation` to the sum.
-    #[inline]
-    pub fn activation(self, activation: Activation) -> Self
+    pub fn activation(mut self, activation: Activation) -> Self
     where
         A: EpilogueInput<B, D>,
     {
-        Self { activation: Some(activation), ..self }
+        self.job.problem.activation = Some(activation);
+        self
     }
 }
 
@@ -274,55 +129,58 @@ impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
 /// are multiples of 16 bytes, and so are the offsets of the scales from cuBLAS 12.9 to 13.2.0.
 /// Except at compute capability 10 and 11, `a` must be row-major and `b` column-major.
 impl<'a, A: MatmulInput<B, D>, B: Element, D: Element> Matmul<'a, A, B, D> {
-    /// Multiplies `a` and `b` each by a number on the device, which undoes their quantisation.
-    #[inline]
-    pub fn input_scales(self, a: impl Into<View<'a, f32>>, b: impl Into<View<'a, f32>>) -> Self
+    /// Multiplies `a` and `b` by numbers on the device, which undoes their quantisation. A buffer or
+    /// a view of one element scales the whole input, and [`Scales`] has those for rows and blocks.
+    pub fn scales(mut self, a: impl Into<Scales<'a>>, b: impl Into<Scales<'a>>) -> Self
     where
         A: Fp8,
     {
-        self.scales(Scales::Tensor(a.into()), Scales::Tensor(b.into()))
-    }
-
-    /// As [`input_scales`](Self::input_scales), where a scale may cover a row or a block.
-    #[inline]
-    pub fn scales(self, a: Scales<'a>, b: Scales<'a>) -> Self
-    where
-        A: Fp8,
-    {
-        Self { scales: Some([a, b]), ..self }
+        let job = &mut self.job;
+        for (index, (scales, input)) in
+            [(a.into(), job.problem.a), (b.into(), job.problem.b)].into_iter().enumerate()
+        {
+            job.problem.scaling[index] = scales.scaling();
+            job.pointers.scales[index] = job.or_defer(scales.address(input, index == 1));
+            job.scales[index] = Some(bytes(scales.owner()));
+        }
+        self
     }
 
     /// Multiplies the result by a number on the device, just before it is rounded to FP8.
-    #[inline]
-    pub fn output_scale(self, d: impl Into<View<'a, f32>>) -> Self
+    pub fn output_scale(mut self, d: impl Into<View<'a, f32>>) -> Self
     where
         D: Fp8,
     {
-        Self { output_scale: Some(d.into()), ..self }
+        let (job, d) = (&mut self.job, d.into());
+        job.pointers.scales[2] = job.or_defer(Address::of_scalar(d));
+        (job.problem.has_output_scale, job.scales[2]) = (true, Some(bytes(d)));
+        self
     }
 
     /// Stores the largest magnitude of the result before the output scale is applied. Use it to
     /// choose the scale of the next run.
-    #[inline]
-    pub fn amax(self, amax: impl Into<ViewMut<'a, f32>>) -> Self
+    pub fn amax(mut self, amax: impl Into<ViewMut<'a, f32>>) -> Self
     where
         D: Fp8,
     {
-        Self { amax: Some(amax.into()), ..self }
+        let (job, amax) = (&mut self.job, amax.into());
+        job.pointers.amax = job.or_defer(Address::of_scalar(amax.view()));
+        (job.problem.has_amax, job.amax) = (true, Some(bytes_mut(amax)));
+        self
     }
 
     /// Keeps partial sums in the tensor cores' own precision, which is faster and less exact.
-    #[inline]
-    pub fn fast_accumulation(self, enabled: bool) -> Self
+    pub fn fast_accumulation(mut self, enabled: bool) -> Self
     where
         A: Fp8,
     {
-        Self { fast_accumulation: enabled, ..self }
+        self.job.problem.fast_accumulation = enabled;
+        self
     }
 }
 
-impl<A: MatmulInput<B, D>, B: Element, D: Element> fmt::Debug for Matmul<'_, A, B, D> {
+impl<A, B, D> fmt::Debug for Matmul<'_, A, B, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Matmul({})", self.problem())
+        write!(f, "Matmul({})", self.job.problem)
     }
 }

@@ -1,19 +1,14 @@
-//! cuBLASLt: products with a fused epilogue, run through a reusable plan.
-//!
-//! Even the cold functions here are `#[inline]`. As with the other routines, which are generic, only
-//! a crate that calls them then spends time on their machine code.
+//! cuBLASLt: products with a fused epilogue, each run through a plan that is made once for its form.
 
 mod agreement;
 mod algorithm;
-mod apart;
 mod autotune;
 mod cache;
 mod descriptor;
 mod epilogue;
-mod gemm;
+mod job;
 mod kernel;
 mod matmul;
-mod parts;
 mod plan;
 mod problem;
 mod rules;
@@ -21,12 +16,12 @@ mod run;
 mod scales;
 mod training;
 mod tuned;
-mod types;
 
 pub use autotune::Tuning;
-pub(crate) use cache::Plans;
-pub(crate) use epilogue::Epilogue;
-pub use matmul::{Activation, Matmul};
-pub use plan::Plan;
+pub(crate) use autotune::tune;
+pub(crate) use cache::{Plans, Tunings};
+pub(crate) use epilogue::Epilogues;
+pub(crate) use job::Job;
+pub use matmul::Matmul;
+pub use problem::Activation;
 pub use scales::Scales;
-pub use types::{EpilogueInput, MatmulInput};

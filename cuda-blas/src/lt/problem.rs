@@ -3,14 +3,13 @@
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
-use cuda_sys::cublas::{cublasComputeType_t, cudaDataType_t as DataType};
+use cuda_driver::{Buffer, Result};
+use cuda_sys::cublas::cudaDataType_t as DataType;
 
 use super::scales::Scaling;
-use crate::element::{Bits, describe, one};
-use crate::error::{invalid, unsupported};
-use crate::gemm::{ZEROS_DEPTH, check_product};
-use crate::view::Address;
-use crate::{Activation, Layout, Result};
+use crate::product::{ZEROS_DEPTH, check_product};
+use crate::types::{Bits, describe, invalid, is_fp8, one, unsupported};
+use crate::view::{Address, Grid, Layout};
 
 /// The element types of a product. `MatmulInput` derives the others from `a`, `b` and `d`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,17 +19,9 @@ pub(super) struct Types {
     pub(super) c: DataType,
     pub(super) d: DataType,
     pub(super) scalar: DataType,
-    pub(super) compute: cublasComputeType_t,
 }
 
 impl Types {
-    #[inline]
-    pub(super) fn compute(self, allows_tf32: bool) -> cublasComputeType_t {
-        let uses_tf32 = allows_tf32 && self.a == DataType::CUDA_R_32F;
-        if uses_tf32 { cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32 } else { self.compute }
-    }
-
-    #[inline]
     pub(super) fn bias(self) -> DataType {
         if is_fp8(self.a) && self.d != DataType::CUDA_R_16F {
             DataType::CUDA_R_16BF
@@ -40,9 +31,16 @@ impl Types {
     }
 }
 
-#[inline]
-pub(super) fn is_fp8(element: DataType) -> bool {
-    matches!(element, DataType::CUDA_R_8F_E4M3 | DataType::CUDA_R_8F_E5M2)
+/// A function that a [`Matmul`](crate::Matmul) applies to each element last.
+///
+/// See NVIDIA's [`cublasLtEpilogue_t`](https://docs.nvidia.com/cuda/cublas/index.html#cublasltepilogue-t).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activation {
+    /// `max(x, 0)`.
+    Relu,
+    /// GELU in its tanh approximation, as GPT-2 uses it.
+    Gelu,
 }
 
 /// The matrix that `beta` multiplies: none, the output itself, or another one.
@@ -79,7 +77,6 @@ pub(super) enum Preactivation {
 }
 
 impl Preactivation {
-    #[inline]
     pub(super) fn layout(self) -> Option<Layout> {
         match self {
             Self::None => None,
@@ -111,7 +108,7 @@ pub(super) struct Problem {
 }
 
 /// Where the operands of one run lie. One that is absent is null.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Pointers {
     pub(super) a: Address,
     pub(super) b: Address,
@@ -135,14 +132,7 @@ impl Pointers {
     /// serve more buffers.
     const FULL_ALIGNMENT: u64 = 16;
 
-    #[inline(always)]
-    pub(super) fn are_fully_aligned(&self) -> bool {
-        let bits = self.a.0 | self.b.0 | self.c.0 | self.d.0 | self.bias.0 | self.preactivation.0;
-        bits.is_multiple_of(Self::FULL_ALIGNMENT)
-    }
-
     /// Where `alpha` and `beta` are: on the device, or else in `scalars`.
-    #[inline(always)]
     pub(super) fn factors_or(&self, scalars: &[Bits; 2]) -> [*const c_void; 2] {
         match self.factors {
             [Address::NULL, _] => scalars.each_ref().map(|bits| ptr::from_ref(bits).cast()),
@@ -150,79 +140,60 @@ impl Pointers {
         }
     }
 
+    /// With `zeros` in place of both inputs, for a k of 0.
+    pub(super) fn with_zeros(self, zeros: Option<&Buffer<u8>>) -> Self {
+        let address = zeros.map(|zeros| Address(zeros.as_raw()));
+        Self { a: address.unwrap_or(self.a), b: address.unwrap_or(self.b), ..self }
+    }
+
     /// The operands and the scalars of a [staged](Problem::staged) product, which goes to `d`.
     pub(super) fn staged(self, types: Types, d: Address) -> (Self, [Bits; 2]) {
         (Self { d, factors: [Address::NULL; 2], ..self }, [one(types.scalar), 0])
     }
 
-    /// The largest, up to 16.
-    #[inline]
+    /// The greatest alignment that each operand has, up to 16 bytes.
     pub(super) fn alignments(&self) -> Alignments {
         [self.a, self.b, self.c, self.d, self.bias, self.preactivation]
             .map(|address| 1 << (address.0 | Self::FULL_ALIGNMENT).trailing_zeros())
     }
 }
 
-#[inline]
-pub(super) fn least(alignments: Alignments) -> u8 {
-    alignments.into_iter().fold(u8::MAX, u8::min)
-}
-
 impl Problem {
-    #[inline]
+    /// `d = a * b`.
+    pub(super) fn new(types: Types, a: Grid, b: Grid, d: Layout) -> Self {
+        Self {
+            types,
+            a: a.layout,
+            b: b.layout,
+            d,
+            conjugates: [a.is_conjugated, b.is_conjugated],
+            addend: Addend::None,
+            bias: Bias::None,
+            activation: None,
+            preactivation: Preactivation::None,
+            has_device_factors: false,
+            scaling: [Scaling::None; 2],
+            has_output_scale: false,
+            has_amax: false,
+            fast_accumulation: false,
+        }
+    }
+
     pub(super) fn is_fp8(&self) -> bool {
         is_fp8(self.types.a)
     }
 
-    #[inline]
     pub(super) fn is_integer(&self) -> bool {
         self.types.a == DataType::CUDA_R_8I
     }
 
-    #[inline]
     pub(super) fn has_epilogue(&self) -> bool {
         self.bias != Bias::None
             || self.activation.is_some()
             || self.preactivation != Preactivation::None
     }
 
-    /// As `==`, but quicker. Three types imply the rest, and only FP8 has the last four options.
-    #[inline(always)]
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        let Self {
-            types,
-            a,
-            b,
-            d,
-            conjugates,
-            addend,
-            bias,
-            activation,
-            preactivation,
-            has_device_factors,
-            scaling,
-            has_output_scale,
-            has_amax,
-            fast_accumulation,
-        } = *self;
-        (types.a, types.b, types.d) == (other.types.a, other.types.b, other.types.d)
-            && (a, b, d, conjugates, addend)
-                == (other.a, other.b, other.d, other.conjugates, other.addend)
-            && (bias, activation, preactivation)
-                == (other.bias, other.activation, other.preactivation)
-            && has_device_factors == other.has_device_factors
-            && (!self.is_fp8()
-                || (scaling, has_output_scale, has_amax, fast_accumulation)
-                    == (
-                        other.scaling,
-                        other.has_output_scale,
-                        other.has_amax,
-                        other.fast_accumulation,
-                    ))
-    }
-
     /// Without its epilogue.
-    #[inline]
     pub(super) fn bare(self) -> Self {
         Self { bias: Bias::None, activation: None, preactivation: Preactivation::None, ..self }
     }
@@ -253,30 +224,22 @@ impl Problem {
     }
 
     /// Whether its epilogue is one that only training uses.
-    #[inline]
     pub(super) fn trains(&self) -> bool {
         self.preactivation != Preactivation::None || matches!(self.bias, Bias::Gradient(..))
     }
 
     /// The matrix that has an element of the bias gradient for each row.
-    #[inline]
     pub(super) fn summed(&self, which: Summed) -> Layout {
         match which {
             Summed::A => self.a,
             Summed::B => self.b.t(),
-            Summed::D => {
-                if self.d.is_row_major() {
-                    self.d.t()
-                } else {
-                    self.d
-                }
-            }
+            Summed::D if self.d.is_row_major() => self.d.t(),
+            Summed::D => self.d,
         }
     }
 
     /// The same problem, unless k is 0. Then the inputs get the layouts of the zeros that are
     /// multiplied in their place.
-    #[inline]
     pub(super) fn with_depth(mut self) -> Self {
         if self.a.columns() == 0 {
             self.a = Layout::row_major(self.d.rows(), ZEROS_DEPTH);
@@ -285,7 +248,6 @@ impl Problem {
         self
     }
 
-    #[inline]
     pub(super) fn c(&self) -> Layout {
         match self.addend {
             Addend::Separate(c) => c,
@@ -293,7 +255,6 @@ impl Problem {
         }
     }
 
-    #[inline]
     pub(super) fn check(&self) -> Result<()> {
         let (c, d) = (self.c(), self.d);
         check_product("matmul", self.a, self.b, d)?;
@@ -317,7 +278,6 @@ impl Problem {
     }
 
     /// cuBLASLt adds its bias to each contiguous line of the output, and has no other kind.
-    #[inline]
     fn check_bias(&self) -> Result<()> {
         let d = self.d;
         let (len, line, order, other) = match self.bias {
@@ -341,7 +301,6 @@ impl Problem {
         Ok(())
     }
 
-    #[inline]
     fn check_gradient(&self, which: Summed, len: usize) -> Result<()> {
         let needed = self.summed(which).rows();
         if self.d.count != 1 || len != needed {
@@ -354,7 +313,6 @@ impl Problem {
 }
 
 impl fmt::Display for Problem {
-    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [a, b, d] = [self.types.a, self.types.b, self.types.d].map(|kind| describe(kind).0);
         write!(f, "{a} {} by {b} {} into {d} {}", self.a, self.b, self.d)?;

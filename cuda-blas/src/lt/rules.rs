@@ -2,20 +2,17 @@
 //!
 //! [manual]: https://docs.nvidia.com/cuda/cublas/index.html#cublasltmatmul
 
-use cuda_driver::ComputeCapability;
+use cuda_driver::{ComputeCapability, ErrorKind, Result};
 
-use super::problem::{Addend, Alignments, Bias, Pointers, Problem, Summed, is_fp8};
+use super::problem::{Activation, Addend, Alignments, Bias, Pointers, Problem, Summed};
 use super::scales::Scaling;
-use crate::element::{Bits, describe};
-use crate::errata::{Defect, Errata, Release};
-use crate::error::unsupported;
-use crate::routines::is_wide;
-use crate::split::{MAX_INTEGER_LINES, MAX_VECTOR_LEN, MAX_VECTOR_SIDE, batch_defect};
-use crate::{Activation, ErrorKind, Layout, Result};
+use crate::ffi::{Defect, Errata, Release};
+use crate::product::{MAX_INTEGER_LINES, MAX_VECTOR_LEN, MAX_VECTOR_SIDE, batch_defect};
+use crate::types::{Bits, describe, is_fp8, is_wide, unsupported};
+use crate::view::Layout;
 
 impl Problem {
     /// `a`, `b`, `c` and `d`, each with the size of its elements.
-    #[inline]
     pub(super) fn matrices(&self) -> [(Layout, usize); 4] {
         let types = self.types;
         [(self.a, types.a), (self.b, types.b), (self.c(), types.c), (self.d, types.d)]
@@ -23,7 +20,6 @@ impl Problem {
     }
 
     /// A defect of the product itself, which rules cuBLASLt out.
-    #[inline]
     pub(super) fn product_defect(&self, errata: Errata) -> Option<Defect> {
         let (d, matrices) = (self.d, self.matrices());
         let is_vast = matrices.iter().any(|(layout, _)| is_wide([layout.extent().unwrap_or(0)]));
@@ -45,7 +41,6 @@ impl Problem {
     }
 
     /// A defect that is avoided by applying the bias and the activation apart from the product.
-    #[inline]
     pub(super) fn epilogue_defect(&self, errata: Errata) -> Option<Defect> {
         let biases_vector = self.bias != Bias::None && self.d.is_vector();
         let accumulates_fp8 = self.is_fp8() && self.addend == Addend::InPlace;
@@ -62,7 +57,6 @@ impl Problem {
 
     /// Whether cuBLASLt may be given an epilogue that [trains](Self::trains). One that it has no
     /// name for is ruled out by `Kernel::new`.
-    #[inline]
     pub(super) fn can_fuse_training(
         &self,
         release: Release,
@@ -88,7 +82,6 @@ impl Problem {
 
     /// Whether its sizes and layouts are ones that cuBLASLt takes. FP8 has more rules. Integer
     /// factors must be 0 or 1, which cannot be known of those on the device.
-    #[inline]
     pub(super) fn suits_lt(&self) -> bool {
         let is_too_large = |(l, _): (Layout, _)| is_wide([l.inner, l.outer, l.leading, l.count]);
         let sizes = self.d.inner | self.a.columns() | self.c().leading | self.d.leading;
@@ -100,13 +93,11 @@ impl Problem {
     }
 
     /// What NVIDIA calls the TN format. It holds whether or not `a` and `b` are exchanged.
-    #[inline]
     fn has_contiguous_depth(&self) -> bool {
         self.a.is_row_major() && !self.b.is_row_major()
     }
 
     /// FP8 has no route but cuBLASLt, some versions of which do not check the alignment.
-    #[inline]
     pub(super) fn check_fp8(
         &self,
         pointers: &Pointers,
@@ -161,7 +152,6 @@ impl Problem {
         "Keep each size below 2^31 and the bias aligned to 16 bytes, or try a bf16 output.".into()
     }
 
-    #[inline]
     pub(super) fn check_scaling(&self, release: Release, device: ComputeCapability) -> Result<()> {
         use Scaling::{Blocks1x128, Blocks128x128, RowWise, Tensor};
         let has_blocks = match self.scaling {
@@ -193,7 +183,6 @@ impl Problem {
 }
 
 /// The rules on what may change from one run of an FP8 plan to the next.
-#[inline]
 pub(super) fn check_fp8_run(errata: Errata, pointers: &Pointers, beta: Bits) -> Result<()> {
     let [a, b, d] = pointers.scales;
     let are_aligned = (a.0 | b.0 | d.0 | pointers.amax.0).is_multiple_of(16);

@@ -1,12 +1,10 @@
 //! The scales that undo the quantisation of FP8 inputs.
 
-use cuda_driver::View;
+use cuda_driver::{Result, View};
 use cuda_sys::cublaslt::cublasLtMatmulMatrixScale_t as Mode;
 
-use crate::error::invalid;
-use crate::scalar::single;
-use crate::view::Address;
-use crate::{Layout, Matrix, Result};
+use crate::types::invalid;
+use crate::view::{Address, Layout, Matrix};
 
 /// The side of a block.
 const BLOCK: usize = 128;
@@ -20,7 +18,8 @@ const BLOCK: usize = 128;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Scales<'a> {
-    /// One number for the whole input. The other input has the same.
+    /// One number for the whole input. The other input has the same. A buffer or a view converts
+    /// to this.
     Tensor(View<'a, f32>),
     /// One for each row of `a`, or each column of `b`. The other input has the same.
     #[doc(alias = "OUTER_VEC_32F", alias = "channelwise")]
@@ -49,7 +48,6 @@ pub(super) enum Scaling {
 
 impl Scaling {
     /// `None` for cuBLASLt's default, since older versions lack the attribute.
-    #[inline]
     pub(super) fn mode(self) -> Option<Mode> {
         match self {
             Self::None | Self::Tensor => None,
@@ -60,8 +58,13 @@ impl Scaling {
     }
 }
 
+impl<'a, V: Into<View<'a, f32>>> From<V> for Scales<'a> {
+    fn from(scale: V) -> Self {
+        Self::Tensor(scale.into())
+    }
+}
+
 impl<'a> Scales<'a> {
-    #[inline]
     pub(super) fn scaling(self) -> Scaling {
         match self {
             Self::Tensor(_) => Scaling::Tensor,
@@ -71,7 +74,6 @@ impl<'a> Scales<'a> {
         }
     }
 
-    #[inline]
     pub(super) fn owner(self) -> View<'a, f32> {
         match self {
             Self::Tensor(view) | Self::RowWise(view) => view,
@@ -81,13 +83,12 @@ impl<'a> Scales<'a> {
 
     /// Where they start, if they lie as cuBLASLt will read them for this input. It takes no layout
     /// for them, so it cannot check.
-    #[inline]
     pub(super) fn address(self, input: Layout, is_b: bool) -> Result<Address> {
         // With k along the columns, `b` is like `a`.
         let turn = |layout: Layout| if is_b { layout.t() } else { layout };
         let (lines, blocks) = (turn(input).rows(), turn(input).columns().div_ceil(BLOCK));
         let (given, needed) = match self {
-            Self::Tensor(view) => return single(view),
+            Self::Tensor(view) => return Address::of_scalar(view),
             Self::RowWise(view) if view.len() == lines => return Address::of(view),
             Self::RowWise(view) => {
                 return Err(invalid!("{input} needs {lines} row-wise scales, not {}", view.len()));
@@ -102,19 +103,19 @@ impl<'a> Scales<'a> {
     }
 }
 
-#[inline]
 fn check_blocks(scales: Matrix<'_, f32>, needed: Layout, input: Layout) -> Result<Address> {
     let (given, len) = (scales.layout(), needed.outer.saturating_mul(needed.leading));
     let agree = |axis: usize, len| len <= 1 || given.strides()[axis] == needed.strides()[axis];
-    let offset = (scales.as_raw() - scales.owner.as_raw()) as usize / size_of::<f32>();
-    // The first half of a split does not know how long its buffer is.
+    let offset = (scales.grid.address.0 - scales.owner.as_raw()) as usize / size_of::<f32>();
+    // The last line's padding may lie past the matrix, so it must at least be within the view. The
+    // first half of a split has an empty view, which proves nothing.
     let has_padding =
         given.extent() >= Some(len) || len <= scales.owner.len().saturating_sub(offset);
     if !(given.is_single(needed.rows(), needed.columns())
         && agree(1, needed.rows())
         && agree(2, needed.columns())
         && has_padding
-        && scales.as_raw().is_multiple_of(16))
+        && scales.grid.address.0.is_multiple_of(16))
     {
         return Err(invalid!(
             "the block scales of {input} must be {needed}, aligned to 16 bytes and with {len} \

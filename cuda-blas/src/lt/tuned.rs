@@ -11,9 +11,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
+use cuda_driver::Result;
+
 use super::algorithm::Algorithm;
-use crate::handle::Handle;
-use crate::{Plan, Result};
+use super::kernel::Kernel;
+use super::problem::Alignments;
+use crate::handle::Setup;
 
 /// Keys share this many files, which bounds the folder. One that finds another's entry misses.
 const FILES: u64 = 1 << 14;
@@ -29,27 +32,29 @@ pub(super) struct Entry {
 
 impl Entry {
     /// `None` if the cache is off.
-    #[inline]
-    pub(super) fn of(handle: &Handle, plan: &Plan) -> Result<Option<Self>> {
+    pub(super) fn of(
+        setup: &Setup,
+        kernel: &Kernel,
+        alignments: Alignments,
+    ) -> Result<Option<Self>> {
         let Some(folder) = folder() else { return Ok(None) };
-        let device = handle.context().device();
+        let device = setup.context.device();
         let key = format!(
-            "version 2, {:?} {} with {} multiprocessors, cuBLAS {}, workspace {}, {:?}, {:?}, {}\n",
+            "version 3, {:?} {} with {} multiprocessors, cuBLAS {}, workspace {}, {:?}, {:?}, {}\n",
             device.name()?,
             device.compute_capability(),
             device.multiprocessor_count()?,
-            handle.errata.release,
-            handle.workspace.1,
-            plan.precision,
-            plan.alignments,
-            plan.problem,
+            setup.errata.release,
+            setup.workspace_size.unwrap_or(0),
+            kernel.precision,
+            alignments,
+            kernel.problem,
         );
         let file = BuildHasherDefault::<DefaultHasher>::new().hash_one(&key) % FILES;
         Ok(Some(Self { path: folder.join("cublaslt").join(format!("{file:04x}")), key }))
     }
 
     /// `None` unless the entry is whole, and every algorithm in it is one of `candidates`.
-    #[inline]
     pub(super) fn read(&self, candidates: &[Algorithm]) -> Option<Timed> {
         let mut text = String::new();
         // Opening a FIFO would wait for a writer.
@@ -58,17 +63,16 @@ impl Entry {
         let lines = text.strip_prefix(&self.key)?.strip_suffix("\nend\n")?.lines();
         let parse = |line: &str| {
             let (nanoseconds, words) = line.split_once(' ')?;
-            let known = candidates.iter().find(|it| format!("{:x?}", it.raw.data) == words)?;
+            let known = candidates.iter().find(|it| format!("{:x?}", it.0.data) == words)?;
             Some((*known, Duration::from_nanos(nanoseconds.parse().ok()?)))
         };
         lines.map(parse).collect::<Option<Timed>>().filter(|timed| !timed.is_empty())
     }
 
-    #[inline]
     pub(super) fn write(&self, timed: &Timed) {
         let mut text = self.key.clone();
         for (algorithm, time) in timed {
-            let _ = writeln!(text, "{} {:x?}", time.as_nanos(), algorithm.raw.data);
+            let _ = writeln!(text, "{} {:x?}", time.as_nanos(), algorithm.0.data);
         }
         // Always a new file, so that nothing is written through a link or into a FIFO.
         let _ = fs::remove_file(&self.path);
@@ -81,7 +85,6 @@ impl Entry {
 }
 
 /// The folder of compiled kernels too.
-#[inline]
 fn folder() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if variable("CUDA_SAFE_NO_CACHE").is_some_and(|value| value.as_os_str() != "0") {

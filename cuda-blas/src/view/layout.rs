@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
+use cuda_driver::Result;
 use cuda_sys::cublas::cublasOperation_t as Operation;
 
-use crate::error::invalid;
-use crate::{Error, Result};
+use crate::types::invalid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Order {
@@ -42,14 +42,12 @@ pub struct Layout {
 
 impl Layout {
     /// Row after row with no gaps, as in C, NumPy and PyTorch.
-    #[inline]
     pub const fn row_major(rows: usize, columns: usize) -> Self {
         let order = Order::RowMajor;
         Self { inner: columns, outer: rows, leading: columns, count: 1, stride: 0, order }
     }
 
     /// Column after column with no gaps, as in Fortran and cuBLAS.
-    #[inline]
     pub const fn column_major(rows: usize, columns: usize) -> Self {
         Self::row_major(columns, rows).t()
     }
@@ -58,7 +56,6 @@ impl Layout {
     ///
     /// A matrix of one such line never uses the distance, so there any value will do.
     #[doc(alias = "lda", alias = "pitch")]
-    #[inline]
     #[must_use]
     pub const fn leading_dimension(self, leading: usize) -> Self {
         let suits_cublas = leading >= self.inner && leading <= isize::MAX as usize;
@@ -69,7 +66,6 @@ impl Layout {
     }
 
     /// Makes it `count` matrices, each `stride` after the last. They may interleave.
-    #[inline]
     #[must_use]
     pub const fn batched(self, count: usize, stride: usize) -> Self {
         Self { count, stride: if count > 1 { stride } else { 0 }, ..self }
@@ -77,7 +73,6 @@ impl Layout {
 
     /// The same elements with rows and columns exchanged.
     #[doc(alias = "transpose")]
-    #[inline]
     #[must_use]
     pub const fn t(self) -> Self {
         let order = if self.is_row_major() { Order::ColumnMajor } else { Order::RowMajor };
@@ -85,59 +80,49 @@ impl Layout {
     }
 
     /// The number of rows.
-    #[inline]
     pub const fn rows(self) -> usize {
         if self.is_row_major() { self.outer } else { self.inner }
     }
 
     /// The number of columns.
-    #[inline]
     pub const fn columns(self) -> usize {
         self.t().rows()
     }
 
     /// The number of matrices.
-    #[inline]
     pub const fn batch_count(self) -> usize {
         self.count
     }
 
     /// Whether the elements of a row are next to each other.
-    #[inline]
     pub const fn is_row_major(self) -> bool {
         matches!(self.order, Order::RowMajor)
     }
 
-    #[inline]
     pub(crate) fn is_empty(self) -> bool {
         self.inner == 0 || self.outer == 0 || self.count == 0
     }
 
     /// Whether each matrix is one row or one column.
-    #[inline]
     pub(crate) fn is_vector(self) -> bool {
         self.inner == 1 || self.outer == 1
     }
 
-    #[inline]
     pub(crate) fn is_single(self, rows: usize, columns: usize) -> bool {
         (self.rows(), self.columns(), self.count) == (rows, columns, 1)
     }
 
     /// cuBLAS reads all memory as column-major, so it must transpose what is row-major.
-    #[inline]
     pub(crate) fn operation(self) -> Operation {
         if self.is_row_major() { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N }
     }
 
     /// The distances to the next row and to the next column.
-    #[inline]
     pub(super) fn steps(self) -> (usize, usize) {
         if self.is_row_major() { (self.leading, 1) } else { (1, self.leading) }
     }
 
     /// One past the last element, unless that overflows.
-    #[inline]
     pub(crate) fn extent(self) -> Option<usize> {
         if self.is_empty() {
             return Some(0);
@@ -147,35 +132,23 @@ impl Layout {
         last_matrix.checked_add(last_line)?.checked_add(self.inner)
     }
 
-    #[inline]
     pub(super) fn check_within(self, len: usize) -> Result<()> {
-        if self.leading < self.inner || self.extent().is_none_or(|extent| extent > len) {
-            return Err(self.outside(len));
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn outside(self, len: usize) -> Error {
         match self.extent() {
-            _ if self.leading < self.inner => {
-                invalid!("a {self} matrix needs a leading dimension of at least {}", self.inner)
-            }
+            _ if self.leading < self.inner => Err(invalid!(
+                "a {self} matrix needs a leading dimension of at least {}",
+                self.inner
+            )),
+            Some(extent) if extent <= len => Ok(()),
             Some(extent) => {
-                invalid!("a {self} matrix spans {extent} elements, but the buffer has {len}")
+                Err(invalid!("a {self} matrix spans {extent} elements, but the buffer has {len}"))
             }
-            None => invalid!("the size of a {self} matrix overflows"),
+            None => Err(invalid!("the size of a {self} matrix overflows")),
         }
     }
 
     /// Refuses an output in which two elements share a place. It must have passed `check_within`.
-    #[inline]
     pub(super) fn check_distinct(self) -> Result<()> {
-        if self.count > 1 { self.check_batch_distinct() } else { Ok(()) }
-    }
-
-    fn check_batch_distinct(self) -> Result<()> {
-        if !self.is_empty() && self.lines_collide() {
+        if self.count > 1 && !self.is_empty() && self.lines_collide() {
             return Err(invalid!(
                 "the matrices of the output {self} overlap, so their results would race. \
                  Use a larger batch stride."
@@ -214,22 +187,27 @@ impl Layout {
         rows: impl RangeBounds<usize>,
         columns: impl RangeBounds<usize>,
     ) -> Result<(Self, usize)> {
-        let rows = self.range("rows", bounds(rows), self.rows())?;
-        let columns = self.range("columns", bounds(columns), self.columns())?;
+        let rows = self.range("rows", rows, self.rows())?;
+        let columns = self.range("columns", columns, self.columns())?;
         let (lines, within) = if self.is_row_major() { (rows, columns) } else { (columns, rows) };
         let block = Self { inner: within.len(), outer: lines.len(), ..self };
         let offset = if block.is_empty() { 0 } else { lines.start * self.leading + within.start };
         Ok((block, offset))
     }
 
-    fn range(self, name: &str, bounds: Bounds, len: usize) -> Result<Range<usize>> {
+    fn range(
+        self,
+        name: &str,
+        bounds: impl RangeBounds<usize>,
+        len: usize,
+    ) -> Result<Range<usize>> {
         // An empty matrix can have `usize::MAX` rows, so the ends need a wider type.
-        let start = match bounds.0 {
+        let start = match bounds.start_bound().cloned() {
             Bound::Included(start) => start as u128,
             Bound::Excluded(start) => start as u128 + 1,
             Bound::Unbounded => 0,
         };
-        let end = match bounds.1 {
+        let end = match bounds.end_bound().cloned() {
             Bound::Included(end) => end as u128 + 1,
             Bound::Excluded(end) => end as u128,
             Bound::Unbounded => len as u128,
@@ -247,12 +225,6 @@ impl Layout {
         }
         Ok((self.batched(1, 0), if self.is_empty() { 0 } else { index * self.stride }))
     }
-}
-
-type Bounds = (Bound<usize>, Bound<usize>);
-
-fn bounds(range: impl RangeBounds<usize>) -> Bounds {
-    (range.start_bound().cloned(), range.end_bound().cloned())
 }
 
 impl fmt::Display for Layout {

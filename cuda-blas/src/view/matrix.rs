@@ -4,15 +4,11 @@ use std::any::type_name;
 use std::fmt;
 use std::ops::RangeBounds;
 
-use cuda_driver::{Access, View, ViewMut};
+use cuda_driver::{Result, View, ViewMut};
 use cuda_sys::cublas::cublasOperation_t as Operation;
-use cuda_sys::driver::CUdeviceptr;
 
-use super::vector::Line;
-use super::{Address, Layout, Vector, VectorMut};
-use crate::element::is_complex;
-use crate::error::{invalid, unsupported};
-use crate::{Element, Result};
+use super::{Address, Layout, Line, Vector, VectorMut};
+use crate::types::{Element, invalid, is_complex, unsupported};
 
 /// A layout at an address. All its elements lie in the buffer that it was checked against.
 #[derive(Clone, Copy)]
@@ -24,51 +20,38 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    #[inline]
     pub(crate) fn plain(address: Address, layout: Layout) -> Self {
         Self { address, layout, is_conjugated: false }
     }
 
-    #[inline]
     fn new<T: Element>(view: View<'_, T>, layout: Layout) -> Result<Self> {
         layout.check_within(view.len())?;
         Ok(Self::plain(Address::of(view)?, layout))
     }
 
-    #[inline]
     pub(crate) fn t(self) -> Self {
         Self { layout: self.layout.t(), ..self }
     }
 
     /// As cuBLAS must be told it. cuBLAS's output is column-major, so for a row-major `output`
     /// every matrix of the equation is transposed.
-    #[inline]
     pub(crate) fn facing(self, output: Layout) -> Self {
         if output.is_row_major() { self.t() } else { self }
     }
 
     /// Whether cuBLAS, which reads all memory as column-major, sees a Hermitian matrix itself and
     /// not its conjugate. Likewise whether `N` or `C` reads a general one.
-    #[inline]
     pub(crate) fn is_plain_or_adjoint(self) -> bool {
         self.is_conjugated == self.layout.is_row_major()
     }
 
     /// Whether cuBLAS has an operation that reads it. None conjugates without transposing.
-    #[inline]
     pub(crate) fn has_operation(self) -> bool {
         !self.is_conjugated || self.layout.is_row_major()
     }
 
     /// It must [have one](Self::has_operation).
-    #[inline]
-    pub(crate) fn operation<T: Element>(self) -> Operation {
-        if is_complex::<T>() { self.raw_operation() } else { self.layout.operation() }
-    }
-
-    /// As [`operation`](Self::operation), where the element type is erased.
-    #[inline]
-    pub(crate) fn raw_operation(self) -> Operation {
+    pub(crate) fn operation(self) -> Operation {
         if self.is_conjugated { Operation::CUBLAS_OP_C } else { self.layout.operation() }
     }
 
@@ -119,7 +102,7 @@ impl Grid {
 /// use cuda_blas::{AsMatrix, Blas};
 ///
 /// let ctx = cuda_driver::Context::new(0)?;
-/// let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+/// let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
 /// let numbers = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
 /// let right = numbers.matrix(2, 3)?.slice(.., 1..)?;
 /// assert_eq!(blas.asum(&stream, right.t().row(0)?)?, 2.0 + 5.0);
@@ -133,33 +116,17 @@ pub struct Matrix<'a, T> {
 }
 
 impl<'a, T: Element> Matrix<'a, T> {
-    #[inline]
     pub(super) fn new(owner: View<'a, T>, layout: Layout) -> Result<Self> {
         Ok(Self { owner, grid: Grid::new(owner, layout)? })
     }
 
     /// Its shape and strides.
-    #[inline]
     pub fn layout(&self) -> Layout {
         self.grid.layout
     }
 
-    /// The address of its first element. With [`Layout::strides`] and [`read_access`](Self::read_access), it
-    /// serves a call through [`Blas::submit`](crate::Blas::submit).
-    #[inline]
-    pub fn as_raw(&self) -> CUdeviceptr {
-        self.grid.address.0
-    }
-
-    /// Declares a read of its buffer.
-    #[inline]
-    pub fn read_access(&self) -> Access<'a> {
-        self.owner.read_access()
-    }
-
     /// Its transpose. Nothing moves.
     #[doc(alias = "transpose")]
-    #[inline]
     #[must_use]
     pub fn t(self) -> Self {
         Self { grid: self.grid.t(), ..self }
@@ -170,7 +137,6 @@ impl<'a, T: Element> Matrix<'a, T> {
     /// cuBLAS conjugates only what it also transposes. Where the orders of the operands ask for one
     /// without the other, a routine first copies this input to scratch memory.
     #[doc(alias = "adjoint", alias = "hermitian", alias = "CUBLAS_OP_C")]
-    #[inline]
     #[must_use]
     pub fn h(self) -> Self {
         let is_conjugated = is_complex::<T>() && !self.grid.is_conjugated;
@@ -178,7 +144,6 @@ impl<'a, T: Element> Matrix<'a, T> {
     }
 
     /// Whether it stands for the conjugates of the stored elements, after [`h`](Self::h).
-    #[inline]
     pub fn is_conjugated(&self) -> bool {
         self.grid.is_conjugated
     }
@@ -226,7 +191,7 @@ impl<'a, T: Element> Matrix<'a, T> {
 /// use cuda_blas::{AsMatrixMut, Blas};
 ///
 /// let ctx = cuda_driver::Context::new(0)?;
-/// let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+/// let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
 /// let mut numbers = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0])?;
 /// let (left, right) = numbers.matrix_mut(2, 2)?.split_at_column(1)?;
 /// blas.axpy(&stream, 10.0, left.view().column(0)?, right.column(0)?)?;
@@ -240,7 +205,6 @@ pub struct MatrixMut<'a, T> {
 }
 
 impl<'a, T: Element> MatrixMut<'a, T> {
-    #[inline]
     pub(super) fn new(owner: ViewMut<'a, T>, layout: Layout) -> Result<Self> {
         let grid = Grid::new(owner.view(), layout)?;
         layout.check_distinct()?;
@@ -248,39 +212,22 @@ impl<'a, T: Element> MatrixMut<'a, T> {
     }
 
     /// Its shape and strides.
-    #[inline]
     pub fn layout(&self) -> Layout {
         self.grid.layout
     }
 
-    /// The address of its first element. With [`Layout::strides`] and [`write_access`](Self::write_access), it
-    /// serves a call through [`Blas::submit`](crate::Blas::submit).
-    #[inline]
-    pub fn as_raw(&self) -> CUdeviceptr {
-        self.grid.address.0
-    }
-
-    /// Declares a write of its buffer.
-    #[inline]
-    pub fn write_access(&mut self) -> Access<'_> {
-        self.owner.write_access()
-    }
-
     /// All of it, to read.
-    #[inline]
     pub fn view(&self) -> Matrix<'_, T> {
         Matrix { owner: self.owner.view(), grid: self.grid }
     }
 
     /// All of it, for a shorter borrow.
-    #[inline]
     pub fn view_mut(&mut self) -> MatrixMut<'_, T> {
         MatrixMut { owner: self.owner.view_mut(), grid: self.grid }
     }
 
     /// Its transpose. Nothing moves.
     #[doc(alias = "transpose")]
-    #[inline]
     #[must_use]
     pub fn t(self) -> Self {
         Self { grid: self.grid.t(), ..self }

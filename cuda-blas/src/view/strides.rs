@@ -1,8 +1,9 @@
 //! Layouts from and to the shapes and strides that tensor libraries keep.
 
+use cuda_driver::Result;
+
 use super::Layout;
-use crate::Result;
-use crate::error::{invalid, unsupported};
+use crate::types::{invalid, unsupported};
 
 impl Layout {
     /// The layout of a tensor. Its last two axes are the rows and the columns, and any before them
@@ -50,7 +51,6 @@ impl Layout {
 
     /// The distances to the next matrix, to the next row and to the next column. The first is 0 for
     /// a single matrix.
-    #[inline]
     pub fn strides(self) -> [usize; 3] {
         let (down, across) = self.steps();
         [self.stride, down, across]

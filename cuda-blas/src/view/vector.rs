@@ -4,13 +4,10 @@ use std::any::type_name;
 use std::fmt;
 use std::ops::Neg;
 
-use cuda_driver::{Access, Buffer, View, ViewMut};
-use cuda_sys::driver::CUdeviceptr;
+use cuda_driver::{Buffer, Result, View, ViewMut};
 
 use super::{Address, Grid, Layout, Matrix, MatrixMut};
-use crate::error::invalid;
-use crate::routines::int;
-use crate::{Element, Result};
+use crate::types::{Element, int, invalid};
 
 /// Evenly spaced elements, which all lie in the buffer that they were checked against.
 #[derive(Clone, Copy)]
@@ -24,7 +21,6 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    #[inline]
     pub(crate) fn new(address: Address, len: usize, stride: usize) -> Self {
         Self { address, len, stride: if len > 1 { stride } else { 1 }, is_reversed: false }
     }
@@ -33,14 +29,12 @@ impl Line {
         Self { is_reversed: self.len > 1 && !self.is_reversed, ..self }
     }
 
-    #[inline]
     fn signed_stride(self) -> isize {
         if self.is_reversed { -(self.stride as isize) } else { self.stride as isize }
     }
 
-    /// For the routines in which order matters. The others do nothing if it is negative, so they
-    /// get `stride`.
-    #[inline]
+    /// The signed stride, for the routines in which order matters. The others, such as `scal`, do
+    /// nothing if it is negative, so they are given `stride`.
     pub(crate) fn increment<I: TryFrom<usize> + Neg<Output = I>>(self) -> Result<I> {
         int(self.stride).map(|stride: I| if self.is_reversed { -stride } else { stride })
     }
@@ -59,7 +53,6 @@ impl Line {
     }
 
     /// One past its last element. The 32-bit routines index up to this.
-    #[inline]
     pub(crate) fn extent(self) -> usize {
         self.len.checked_sub(1).map_or(0, |last| last * self.stride + 1)
     }
@@ -86,7 +79,7 @@ impl Line {
 /// use cuda_blas::{Blas, Vector};
 ///
 /// let ctx = cuda_driver::Context::new(0)?;
-/// let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+/// let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
 /// let numbers = stream.upload(&[3.0_f64, 9.0, 4.0])?;
 /// assert_eq!(blas.asum(&stream, Vector::from(&numbers).step_by(2)?)?, 7.0);
 /// # Ok::<(), cuda_blas::Error>(())
@@ -100,39 +93,23 @@ pub struct Vector<'a, T> {
 
 impl<'a, T: Element> Vector<'a, T> {
     /// The number of elements.
-    #[inline]
     pub fn len(&self) -> usize {
         self.line.len
     }
 
     /// Whether it has no elements.
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The lowest address of its elements, which is the pointer that cuBLAS takes.
-    #[inline]
-    pub fn as_raw(&self) -> CUdeviceptr {
-        self.line.address.0
-    }
-
     /// The distance from one element to the next, which is cuBLAS's `incx`. It is negative after
     /// [`rev`](Self::rev).
-    #[inline]
     pub fn increment(&self) -> isize {
         self.line.signed_stride()
     }
 
-    /// Declares a read of its buffer.
-    #[inline]
-    pub fn read_access(&self) -> Access<'a> {
-        self.owner.read_access()
-    }
-
     /// The same elements, last first. Nothing moves.
     #[doc(alias = "reverse")]
-    #[inline]
     #[must_use]
     pub fn rev(self) -> Self {
         Self { line: self.line.rev(), ..self }
@@ -144,13 +121,12 @@ impl<'a, T: Element> Vector<'a, T> {
         Ok(Self { line: self.line.step_by::<T>(step)?, ..self })
     }
 
-    /// It is aligned, and is not reversed unless the order does not matter.
+    /// The caller has checked its alignment. A reversed vector comes out in order of address.
     pub(crate) fn as_row(self) -> Matrix<'a, T> {
         Matrix { owner: self.owner, grid: self.line.as_row() }
     }
 
     /// Its elements, if they are aligned. That is checked here because `From` cannot fail.
-    #[inline]
     pub(crate) fn line(&self) -> Result<Line> {
         self.line.address.aligned_for::<T>().map(|_| self.line)
     }
@@ -167,39 +143,23 @@ pub struct VectorMut<'a, T> {
 
 impl<'a, T: Element> VectorMut<'a, T> {
     /// The number of elements.
-    #[inline]
     pub fn len(&self) -> usize {
         self.line.len
     }
 
     /// Whether it has no elements.
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The lowest address of its elements, which is the pointer that cuBLAS takes.
-    #[inline]
-    pub fn as_raw(&self) -> CUdeviceptr {
-        self.line.address.0
-    }
-
     /// The distance from one element to the next, which is cuBLAS's `incx`. It is negative after
     /// [`rev`](Self::rev).
-    #[inline]
     pub fn increment(&self) -> isize {
         self.line.signed_stride()
     }
 
-    /// Declares a write of its buffer.
-    #[inline]
-    pub fn write_access(&mut self) -> Access<'_> {
-        self.owner.write_access()
-    }
-
     /// The same elements, last first. Nothing moves.
     #[doc(alias = "reverse")]
-    #[inline]
     #[must_use]
     pub fn rev(self) -> Self {
         Self { line: self.line.rev(), ..self }
@@ -211,12 +171,11 @@ impl<'a, T: Element> VectorMut<'a, T> {
         Ok(Self { line: self.line.step_by::<T>(step)?, ..self })
     }
 
-    /// It is aligned, and is not reversed.
+    /// The caller has checked that it is aligned and is not reversed.
     pub(crate) fn into_row(self) -> MatrixMut<'a, T> {
         MatrixMut { owner: self.owner, grid: self.line.as_row() }
     }
 
-    #[inline]
     pub(crate) fn line(&self) -> Result<Line> {
         Vector::from(self).line()
     }
@@ -225,7 +184,6 @@ impl<'a, T: Element> VectorMut<'a, T> {
 macro_rules! conversions {
     ($($from:ty => $to:ident, |$value:ident| $convert:expr;)*) => {$(
         impl<'a, T: Element> From<$from> for $to<'a, T> {
-            #[inline]
             fn from($value: $from) -> Self {
                 $convert
             }

@@ -9,12 +9,12 @@
 
 use std::fmt;
 
-use cuda_driver::ComputeCapability;
+use cuda_driver::{ComputeCapability, Error, ErrorKind, Result};
 use cuda_sys::Cublas;
 use cuda_sys::cublas::libraryPropertyType;
 
-use crate::error::call;
-use crate::{Error, ErrorKind, Layout, Result};
+use super::call::{call, is_refusal};
+use crate::view::Layout;
 
 /// A version of cuBLAS with its patch level, which several fixes depend on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -156,7 +156,6 @@ impl Errata {
         Self { release, present: affecting.map(|erratum| 1_u64 << erratum.defect as u32).sum() }
     }
 
-    #[inline]
     pub(crate) fn has(self, defect: Defect) -> bool {
         self.present & (1 << defect as u32) != 0
     }
@@ -177,10 +176,9 @@ impl Errata {
     }
 
     /// Adds the likely cause to cuBLAS's refusal of a product with this output.
-    #[cold]
     pub(crate) fn explain(self, error: Error, output: Layout) -> Error {
-        match self.first([(Defect::VectorRefused, error.is_refusal() && output.is_vector())]) {
-            Some(defect) => error.with_note(&self.describe(defect)),
+        match self.first([(Defect::VectorRefused, is_refusal(&error) && output.is_vector())]) {
+            Some(defect) => error.with_note(self.describe(defect)),
             None => error,
         }
     }
@@ -193,7 +191,6 @@ impl Errata {
         }
     }
 
-    #[cold]
     pub(crate) fn refuse(self, defect: Defect, kind: ErrorKind, advice: &str) -> Error {
         Error::new(kind, format_args!("{} {advice}", self.describe(defect)))
     }

@@ -1,15 +1,14 @@
 //! Routines that change vectors.
 
-use cuda_driver::Enqueue;
+use cuda_driver::{Result, Stream};
 
-use crate::error::invalid;
-use crate::routines::{dispatch, int};
-use crate::view::Line;
-use crate::{Blas, Field, Result, Scalar, Vector, VectorMut};
+use super::blas::Blas;
+use crate::ffi::dispatch;
+use crate::types::{Field, Float, HasDataType, HasRoutines, int, invalid, is_half};
+use crate::view::{Line, Place, Scalar, Vector, VectorMut};
 
 /// The length that two vectors share.
-#[inline]
-pub(crate) fn common_len(routine: &str, x: Line, y: Line) -> Result<usize> {
+pub(super) fn common_len(routine: &str, x: Line, y: Line) -> Result<usize> {
     if x.len != y.len {
         return Err(invalid!("{routine} needs vectors of one length, not {} and {}", x.len, y.len));
     }
@@ -18,11 +17,11 @@ pub(crate) fn common_len(routine: &str, x: Line, y: Line) -> Result<usize> {
 
 impl Blas {
     /// `y += alpha * x`.
-    #[doc(alias = "cublasSaxpy", alias = "cublasDaxpy")]
-    pub fn axpy<'x, 'y, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
-        alpha: impl Scalar<T>,
+    #[doc(alias = "cublasSaxpy", alias = "cublasDaxpy", alias = "cublasAxpyEx")]
+    pub fn axpy<'x, 'y, T: Float>(
+        &self,
+        stream: &Stream,
+        alpha: impl Scalar<T::Scalar>,
         x: impl Into<Vector<'x, T>>,
         y: impl Into<VectorMut<'y, T>>,
     ) -> Result<()> {
@@ -32,8 +31,15 @@ impl Blas {
         let accesses = [input.owner.read_access(), output.owner.write_access(), alpha.access()];
         // SAFETY: both vectors have `n` elements within their buffers.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [x.extent(), y.extent()], T::axpy {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                if is_half::<T>() {
+                    return dispatch!(api, [x.extent(), y.extent()], cublasAxpyEx | cublasAxpyEx_64 {
+                        handle, int(n)?, alpha.pointer(), f32::CUDA_DATA_TYPE,
+                        x.address.pointer(), T::CUDA_DATA_TYPE, x.increment()?,
+                        y.address.pointer(), T::CUDA_DATA_TYPE, y.increment()?, f32::CUDA_DATA_TYPE,
+                    });
+                }
+                dispatch!(api, [x.extent(), y.extent()], T::Scalar.axpy {
                     handle, int(n)?, alpha.pointer(),
                     x.address.pointer(), x.increment()?, y.address.pointer(), y.increment()?,
                 })
@@ -42,11 +48,11 @@ impl Blas {
     }
 
     /// `x *= alpha`.
-    #[doc(alias = "cublasSscal", alias = "cublasDscal")]
-    pub fn scal<'x, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
-        alpha: impl Scalar<T>,
+    #[doc(alias = "cublasSscal", alias = "cublasDscal", alias = "cublasScalEx")]
+    pub fn scal<'x, T: Float>(
+        &self,
+        stream: &Stream,
+        alpha: impl Scalar<T::Scalar>,
         x: impl Into<VectorMut<'x, T>>,
     ) -> Result<()> {
         let (alpha, mut output) = (alpha.cublas_factor()?, x.into());
@@ -54,8 +60,14 @@ impl Blas {
         let accesses = [output.owner.write_access(), alpha.access()];
         // SAFETY: the vector lies within its buffer.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [x.extent()], T::scal {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                if is_half::<T>() {
+                    return dispatch!(api, [x.extent()], cublasScalEx | cublasScalEx_64 {
+                        handle, int(x.len)?, alpha.pointer(), f32::CUDA_DATA_TYPE,
+                        x.address.pointer(), T::CUDA_DATA_TYPE, int(x.stride)?, f32::CUDA_DATA_TYPE,
+                    });
+                }
+                dispatch!(api, [x.extent()], T::Scalar.scal {
                     handle, int(x.len)?, alpha.pointer(), x.address.pointer(), int(x.stride)?,
                 })
             })
@@ -65,8 +77,8 @@ impl Blas {
     /// `y = x`.
     #[doc(alias = "cublasScopy", alias = "cublasDcopy")]
     pub fn copy<'x, 'y, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         x: impl Into<Vector<'x, T>>,
         y: impl Into<VectorMut<'y, T>>,
     ) -> Result<()> {
@@ -76,8 +88,8 @@ impl Blas {
         let accesses = [input.owner.read_access(), output.owner.write_access()];
         // SAFETY: both vectors have `n` elements within their buffers.
         unsafe {
-            self.handle.run(queue, self.handle.scalars_on_device(), accesses, |api, handle| {
-                dispatch!(api, [x.extent(), y.extent()], T::copy {
+            self.run(stream, Place::Anywhere, &accesses, |api, handle| {
+                dispatch!(api, [x.extent(), y.extent()], T.copy {
                     handle, int(n)?,
                     x.address.pointer(), x.increment()?, y.address.pointer(), y.increment()?,
                 })
@@ -88,8 +100,8 @@ impl Blas {
     /// Exchanges the elements of `x` and `y`.
     #[doc(alias = "cublasSswap", alias = "cublasDswap")]
     pub fn swap<'x, 'y, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         x: impl Into<VectorMut<'x, T>>,
         y: impl Into<VectorMut<'y, T>>,
     ) -> Result<()> {
@@ -99,8 +111,8 @@ impl Blas {
         let accesses = [first.owner.write_access(), second.owner.write_access()];
         // SAFETY: both vectors have `n` elements within their buffers.
         unsafe {
-            self.handle.run(queue, self.handle.scalars_on_device(), accesses, |api, handle| {
-                dispatch!(api, [x.extent(), y.extent()], T::swap {
+            self.run(stream, Place::Anywhere, &accesses, |api, handle| {
+                dispatch!(api, [x.extent(), y.extent()], T.swap {
                     handle, int(n)?,
                     x.address.pointer(), x.increment()?, y.address.pointer(), y.increment()?,
                 })
@@ -111,8 +123,8 @@ impl Blas {
     /// A plane rotation: `(x, y) = (cos * x + sin * y, cos * y - sin * x)`.
     #[doc(alias = "cublasSrot", alias = "cublasDrot", alias = "cublasCsrot")]
     pub fn rot<'x, 'y, T: Field, S: Scalar<T::Real>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         x: impl Into<VectorMut<'x, T>>,
         y: impl Into<VectorMut<'y, T>>,
         cos: S,
@@ -126,8 +138,8 @@ impl Blas {
             [first.owner.write_access(), second.owner.write_access(), cos.access(), sin.access()];
         // SAFETY: both vectors have `n` elements within their buffers.
         unsafe {
-            self.handle.run(queue, cos.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [x.extent(), y.extent()], T::rot {
+            self.run(stream, cos.place(), &accesses, |api, handle| {
+                dispatch!(api, [x.extent(), y.extent()], T.rot {
                     handle, int(n)?,
                     x.address.pointer(), x.increment()?, y.address.pointer(), y.increment()?,
                     cos.pointer(), sin.pointer(),

@@ -1,20 +1,17 @@
 //! Routines on a matrix and vectors.
 
-use cuda_driver::Enqueue;
+use cuda_driver::{Result, Stream};
 
-use crate::element::is_complex;
-use crate::errata::Defect;
-use crate::error::invalid;
-use crate::gemm::Operands;
-use crate::level1::common_len;
-use crate::routines::{dispatch, int};
-use crate::view::{Grid, Line};
-use crate::{
-    Blas, Diagonal, Error, Field, Layout, Matrix, MatrixMut, Result, Scalar, Side, Triangle,
-    Vector, VectorMut,
+use super::blas::Blas;
+use super::level1::common_len;
+use crate::ffi::{Defect, dispatch, is_refusal};
+use crate::product::Operands;
+use crate::types::{Field, int, invalid, is_complex};
+use crate::view::{
+    Diagonal, Grid, Layout, Line, Matrix, MatrixMut, Place, Scalar, Side, Triangle, Vector,
+    VectorMut,
 };
 
-#[inline]
 fn check_shape(routine: &str, a: Layout, rows: usize, columns: usize) -> Result<()> {
     if !a.is_single(rows, columns) {
         return Err(invalid!(
@@ -28,8 +25,8 @@ impl Blas {
     /// `y = alpha * a * x + beta * y`.
     #[doc(alias = "cublasSgemv", alias = "cublasDgemv")]
     pub fn gemv<'x, 'y, T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         alpha: S,
         a: Matrix<'_, T>,
         x: impl Into<Vector<'x, T>>,
@@ -44,7 +41,7 @@ impl Blas {
         // finds a way around any defect, and can conjugate a column-major matrix.
         if !stored.is_empty()
             && a.grid.has_operation()
-            && as_gemm.is_sound(self.handle.errata, [T::CUDA_DATA_TYPE; 2], 1)
+            && as_gemm.is_sound(self.setup().errata, [T::CUDA_DATA_TYPE; 2], 1)
         {
             let (alpha, beta) = (alpha.cublas_factor()?, beta.cublas_factor()?);
             let (matrix, input) = (a.owner.read_access(), input.owner.read_access());
@@ -52,9 +49,9 @@ impl Blas {
                 [matrix, input, output.owner.write_access(), alpha.access(), beta.access()];
             // SAFETY: the shapes agree, and each operand lies within its buffer.
             let result = unsafe {
-                self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                    dispatch!(api, [stored.leading, x.extent(), y.extent()], T::gemv {
-                        handle, a.grid.operation::<T>(), int(stored.inner)?, int(stored.outer)?,
+                self.run(stream, alpha.place(), &accesses, |api, handle| {
+                    dispatch!(api, [stored.leading, x.extent(), y.extent()], T.gemv {
+                        handle, a.grid.operation(), int(stored.inner)?, int(stored.outer)?,
                         alpha.pointer(), a.grid.address.pointer(), int(stored.leading)?,
                         x.address.pointer(), x.increment()?,
                         beta.pointer(), y.address.pointer(), y.increment()?,
@@ -62,56 +59,56 @@ impl Blas {
                 })
             };
             // Some versions refuse shapes that their gemm may still take.
-            if !result.as_ref().is_err_and(Error::is_refusal) {
+            if !result.as_ref().is_err_and(is_refusal) {
                 return result;
             }
         }
         let (mut x_copy, mut y_copy) = (None, None);
-        let x = self.forward(queue, input, &mut x_copy)?.as_row();
-        self.forward(queue, Vector::from(&output), &mut y_copy)?;
+        let x = self.forward(stream, input, &mut x_copy)?.as_row();
+        self.forward(stream, Vector::from(&output), &mut y_copy)?;
         let Some(mut y) = y_copy else {
-            return self.gemm(queue, alpha, x, a.t(), beta, output.into_row());
+            return self.gemm(stream, alpha, x, a.t(), beta, output.into_row());
         };
-        self.gemm(queue, alpha, x, a.t(), beta, VectorMut::from(&mut y).into_row())?;
-        self.copy(queue, &y, output)
+        self.gemm(stream, alpha, x, a.t(), beta, VectorMut::from(&mut y).into_row())?;
+        self.copy(stream, &y, output)
     }
 
     /// `a += alpha * x * yᵀ`, with no conjugation.
     #[doc(alias = "cublasSger", alias = "cublasDger", alias = "cublasCgeru")]
     pub fn ger<'x, 'y, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         alpha: impl Scalar<T>,
         x: impl Into<Vector<'x, T>>,
         y: impl Into<Vector<'y, T>>,
         a: MatrixMut<'_, T>,
     ) -> Result<()> {
-        self.rank_one(queue, false, alpha, [x.into(), y.into()], a)
+        self.rank_one(stream, false, alpha, [x.into(), y.into()], a)
     }
 
     /// `a += alpha * x * yᴴ`. For a complex row-major `a`, it copies `y` to scratch memory.
     #[doc(alias = "cublasCgerc", alias = "cublasZgerc")]
     pub fn gerc<'x, 'y, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         alpha: impl Scalar<T>,
         x: impl Into<Vector<'x, T>>,
         y: impl Into<Vector<'y, T>>,
         a: MatrixMut<'_, T>,
     ) -> Result<()> {
-        self.rank_one(queue, true, alpha, [x.into(), y.into()], a)
+        self.rank_one(stream, true, alpha, [x.into(), y.into()], a)
     }
 
     fn rank_one<T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         mut conjugates: bool,
         alpha: impl Scalar<T>,
         [first, second]: [Vector<'_, T>; 2],
         mut a: MatrixMut<'_, T>,
     ) -> Result<()> {
         let (alpha, stored, mut copy) = (alpha.cublas_factor()?, a.layout(), None);
-        let (x, mut y, mut reads_y) = (first.line()?, second.line()?, second.read_access());
+        let (x, mut y, mut reads_y) = (first.line()?, second.line()?, second.owner.read_access());
         check_shape(if conjugates { "gerc" } else { "ger" }, stored, x.len, y.len)?;
         if stored.is_empty() {
             return Ok(());
@@ -119,16 +116,16 @@ impl Blas {
         // For a row-major `a` the vectors change places, and cuBLAS conjugates only the second.
         if conjugates && is_complex::<T>() && stored.is_row_major() {
             let row =
-                self.stored_as(queue, second.as_row().h(), &mut copy, |row| !row.is_conjugated)?;
+                self.stored_as(stream, second.as_row().h(), &mut copy, |row| !row.is_conjugated)?;
             y = Line { address: row.grid.address, stride: 1, ..y };
-            (reads_y, conjugates) = (row.read_access(), false);
+            (reads_y, conjugates) = (row.owner.read_access(), false);
         }
         let (x, y) = if stored.is_row_major() { (y, x) } else { (x, y) };
-        let accesses = [first.read_access(), reads_y, a.owner.write_access(), alpha.access()];
+        let accesses = [first.owner.read_access(), reads_y, a.owner.write_access(), alpha.access()];
         // SAFETY: the shapes agree, and each operand lies within its buffer.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [stored.leading, x.extent(), y.extent()], T::gerc if conjugates else ger {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                dispatch!(api, [stored.leading, x.extent(), y.extent()], T.gerc if conjugates else ger {
                     handle, int(x.len)?, int(y.len)?, alpha.pointer(),
                     x.address.pointer(), x.increment()?, y.address.pointer(), y.increment()?,
                     a.grid.address.pointer(), int(stored.leading)?,
@@ -141,8 +138,8 @@ impl Blas {
     #[doc(alias = "cublasSsymv", alias = "cublasDsymv")]
     #[allow(clippy::too_many_arguments, reason = "BLAS has them")]
     pub fn symv<'x, 'y, T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         triangle: Triangle,
         alpha: S,
         a: Matrix<'_, T>,
@@ -150,15 +147,15 @@ impl Blas {
         beta: S,
         y: impl Into<VectorMut<'y, T>>,
     ) -> Result<()> {
-        self.mirrored_vector(queue, (false, triangle), [alpha, beta], a, x.into(), y.into())
+        self.mirrored_vector(stream, (false, triangle), [alpha, beta], a, x.into(), y.into())
     }
 
     /// As [`symv`](Self::symv), for a Hermitian `a`. The diagonal is taken to be real.
     #[doc(alias = "cublasChemv", alias = "cublasZhemv")]
     #[allow(clippy::too_many_arguments, reason = "BLAS has them")]
     pub fn hemv<'x, 'y, T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         triangle: Triangle,
         alpha: S,
         a: Matrix<'_, T>,
@@ -166,12 +163,12 @@ impl Blas {
         beta: S,
         y: impl Into<VectorMut<'y, T>>,
     ) -> Result<()> {
-        self.mirrored_vector(queue, (true, triangle), [alpha, beta], a, x.into(), y.into())
+        self.mirrored_vector(stream, (true, triangle), [alpha, beta], a, x.into(), y.into())
     }
 
     fn mirrored_vector<T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         (is_hermitian, triangle): (bool, Triangle),
         [alpha, beta]: [S; 2],
         a: Matrix<'_, T>,
@@ -192,26 +189,26 @@ impl Blas {
             8 => n >= 92_673,
             _ => n >= 65_536,
         };
-        self.handle.errata.forbid(Defect::LargeSymv, is_large && !conjugates, "Use symm.")?;
+        self.setup().errata.forbid(Defect::LargeSymv, is_large && !conjugates, "Use symm.")?;
         if conjugates && !a.grid.is_plain_or_adjoint() && !x.is_reversed && !y.is_reversed {
             // cuBLAS sees the transpose of `a`, which hemm can put on the right of a row.
             let (x, y) = (input.as_row().t(), output.into_row().t());
-            return self.hemm(queue, Side::Left, triangle, alpha, a, x, beta, y);
+            return self.hemm(stream, Side::Left, triangle, alpha, a, x, beta, y);
         }
         let suits = |a: Grid| if conjugates { a.is_plain_or_adjoint() } else { !a.is_conjugated };
-        let a = self.stored_as(queue, a, &mut copy, suits)?;
+        let a = self.stored_as(stream, a, &mut copy, suits)?;
         let ((alpha, beta), stored) = (factors, a.layout());
         let accesses = [
-            a.read_access(),
-            input.read_access(),
-            output.write_access(),
+            a.owner.read_access(),
+            input.owner.read_access(),
+            output.owner.write_access(),
             alpha.access(),
             beta.access(),
         ];
         // SAFETY: the shapes agree, and each operand lies within its buffer.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [stored.leading, x.extent(), y.extent()], T::hemv if conjugates else symv {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                dispatch!(api, [stored.leading, x.extent(), y.extent()], T.hemv if conjugates else symv {
                     handle, triangle.stored_in(stored), int(n)?,
                     alpha.pointer(), a.grid.address.pointer(), int(stored.leading)?,
                     x.address.pointer(), x.increment()?,
@@ -226,8 +223,8 @@ impl Blas {
     /// A zero on the diagonal is not detected, and gives infinities or NaN.
     #[doc(alias = "cublasStrsv", alias = "cublasDtrsv")]
     pub fn trsv<'x, T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         triangle: Triangle,
         diagonal: Diagonal,
         a: Matrix<'_, T>,
@@ -240,13 +237,13 @@ impl Blas {
             return Ok(());
         }
         let mut copy = None;
-        let a = self.stored_as(queue, a, &mut copy, Grid::has_operation)?;
-        let (stored, accesses) = (a.layout(), [a.read_access(), output.write_access()]);
+        let a = self.stored_as(stream, a, &mut copy, Grid::has_operation)?;
+        let (stored, accesses) = (a.layout(), [a.owner.read_access(), output.owner.write_access()]);
         // SAFETY: the shapes agree, and each operand lies within its buffer.
         unsafe {
-            self.handle.run(queue, self.handle.scalars_on_device(), accesses, |api, handle| {
-                dispatch!(api, [stored.leading, x.extent()], T::trsv {
-                    handle, triangle.stored_in(stored), a.grid.operation::<T>(), diagonal.raw(),
+            self.run(stream, Place::Anywhere, &accesses, |api, handle| {
+                dispatch!(api, [stored.leading, x.extent()], T.trsv {
+                    handle, triangle.stored_in(stored), a.grid.operation(), diagonal.raw(),
                     int(x.len)?, a.grid.address.pointer(), int(stored.leading)?,
                     x.address.pointer(), x.increment()?,
                 })

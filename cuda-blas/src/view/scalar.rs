@@ -2,12 +2,11 @@
 
 use std::ptr;
 
-use cuda_driver::{Access, Buffer, View};
+use cuda_driver::{Access, Buffer, Result, View};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 
-use crate::error::invalid;
-use crate::view::Address;
-use crate::{Element, Error, Result};
+use super::Address;
+use crate::types::Element;
 
 /// A factor of a routine: a `T` itself, or a `&Buffer<T>` or [`View`] of one element.
 ///
@@ -24,6 +23,21 @@ pub trait Scalar<T>: Copy + sealed::Scalar<T> {}
 impl<T: Element> Scalar<T> for T {}
 impl<T: Element> Scalar<T> for &Buffer<T> {}
 impl<T: Element> Scalar<T> for View<'_, T> {}
+
+/// Where the factors and the result of a call are. cuBLAS calls this the pointer mode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Host,
+    Device,
+    /// The call has none, so either mode will do.
+    Anywhere,
+}
+
+impl Place {
+    pub(crate) fn of(is_on_device: bool) -> Self {
+        if is_on_device { Self::Device } else { Self::Host }
+    }
+}
 
 pub(crate) use sealed::Factor;
 
@@ -46,49 +60,36 @@ mod sealed {
 }
 
 impl<T: Element> sealed::Scalar<T> for T {
-    #[inline]
     fn cublas_factor(&self) -> Result<Factor<'_, T>> {
         Ok(Factor::Host(sealed::Aligned(*self)))
     }
 }
 
 impl<T: Element> sealed::Scalar<T> for &Buffer<T> {
-    #[inline]
     fn cublas_factor(&self) -> Result<Factor<'_, T>> {
         Factor::on_device(self.view())
     }
 }
 
 impl<T: Element> sealed::Scalar<T> for View<'_, T> {
-    #[inline]
     fn cublas_factor(&self) -> Result<Factor<'_, T>> {
         Factor::on_device(*self)
     }
 }
 
 impl<'a, T: Element> Factor<'a, T> {
-    #[inline]
     fn on_device(view: View<'a, T>) -> Result<Self> {
-        Ok(Self::Device(view, single(view)?))
+        Ok(Self::Device(view, Address::of_scalar(view)?))
     }
 
-    #[inline]
-    pub(crate) fn is_on_device(&self) -> bool {
-        matches!(self, Self::Device(..))
+    pub(crate) fn place(&self) -> Place {
+        Place::of(matches!(self, Self::Device(..)))
     }
 
-    #[inline]
     pub(crate) fn on_host(&self) -> Option<T> {
         match self {
             Self::Host(value) => Some(value.0),
             Self::Device(..) => None,
-        }
-    }
-
-    pub(crate) fn view(&self) -> Option<View<'a, T>> {
-        match self {
-            Self::Host(_) => None,
-            Self::Device(view, _) => Some(*view),
         }
     }
 
@@ -102,7 +103,6 @@ impl<'a, T: Element> Factor<'a, T> {
         }
     }
 
-    #[inline]
     pub(crate) fn access(&self) -> Access<'a> {
         match self {
             Self::Host(_) => Access::none(),
@@ -110,25 +110,10 @@ impl<'a, T: Element> Factor<'a, T> {
         }
     }
 
-    #[inline]
     pub(crate) fn pointer<Raw>(&self) -> *const Raw {
         match self {
             Self::Host(value) => ptr::from_ref(&value.0).cast(),
             Self::Device(_, address) => address.pointer(),
         }
     }
-}
-
-/// The address of a view that must hold exactly one element.
-#[inline]
-pub(crate) fn single<T: bytemuck::Pod>(view: View<'_, T>) -> Result<Address> {
-    if view.len() != 1 {
-        return Err(not_single(view.len()));
-    }
-    Address::of(view)
-}
-
-#[cold]
-fn not_single(len: usize) -> Error {
-    invalid!("a scalar on the device is one element, not {len}. Pick one with slice(i..=i).")
 }

@@ -2,15 +2,12 @@
 
 use std::ffi::c_int;
 
+use cuda_driver::Complex;
 use cuda_sys::Symbol;
 use cuda_sys::cublas::{
     Api, cublasDiagType_t as Diag, cublasFillMode_t as Fill, cublasHandle_t,
     cublasOperation_t as Op, cublasSideMode_t as Side, cublasStatus_t, double2, float2,
 };
-use num_complex::Complex;
-
-use crate::error::unsupported;
-use crate::{Error, Result};
 
 /// A routine with these parameters after the handle.
 macro_rules! routine {
@@ -87,12 +84,10 @@ macro_rules! routines {
             type CublasElement = $raw;
             type CublasReal = $real;
 
-            #[inline(always)]
             fn cublas_routines(api: &Api) -> Routines<$raw, $real, c_int> {
                 Routines { $($field: api.$narrow),* }
             }
 
-            #[inline(always)]
             fn cublas_routines_64(api: &Api) -> Routines<$raw, $real, i64> {
                 Routines { $($field: api.$wide),* }
             }
@@ -211,53 +206,3 @@ routines! {
     trsm: cublasZtrsm_v2 cublasZtrsm_v2_64,
     geam: cublasZgeam cublasZgeam_64,
 }
-
-/// Whether any of `sizes` needs the `_64` form of a routine.
-#[inline(always)]
-pub(crate) fn is_wide<const N: usize>(sizes: [usize; N]) -> bool {
-    sizes.iter().any(|&size| size > c_int::MAX as usize)
-}
-
-/// A size as the integer that a routine takes. Every size goes through here, so none is truncated.
-#[inline]
-pub(crate) fn int<I: TryFrom<usize>>(size: usize) -> Result<I> {
-    I::try_from(size).map_err(|_| too_large(size))
-}
-
-#[cold]
-fn too_large(size: usize) -> Error {
-    unsupported!("the size or stride {size} is more than this cuBLAS call takes. Split the work.")
-}
-
-/// Calls `$element`'s routine, in its `_64` form if one of `$sizes` needs that.
-///
-/// The braces keep rustfmt from giving each argument a line of its own. `T::one if it else other`
-/// chooses between two routines that take the same arguments.
-macro_rules! dispatch {
-    ($api:expr, $sizes:expr, $element:ident::$one:ident if $it:ident else $other:ident $arguments:tt) => {
-        match $it {
-            true => dispatch!($api, $sizes, $element::$one $arguments),
-            false => dispatch!($api, $sizes, $element::$other $arguments),
-        }
-    };
-    ($api:expr, $sizes:expr, $element:ident::$name:ident { $($argument:expr),* $(,)? }) => {
-        if $crate::routines::is_wide($sizes) {
-            $crate::error::call!($element::cublas_routines_64($api), $name($($argument),*))
-        } else {
-            $crate::error::call!($element::cublas_routines($api), $name($($argument),*))
-        }
-    };
-}
-
-/// As [`dispatch`], for a routine that takes its types as arguments.
-macro_rules! dispatch_by_name {
-    ($api:expr, $sizes:expr, $narrow:ident $wide:ident { $($argument:expr),* $(,)? }) => {
-        if $crate::routines::is_wide($sizes) {
-            $crate::error::call!($api, $wide($($argument),*))
-        } else {
-            $crate::error::call!($api, $narrow($($argument),*))
-        }
-    };
-}
-
-pub(crate) use {dispatch, dispatch_by_name};

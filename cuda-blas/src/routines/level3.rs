@@ -1,23 +1,18 @@
 //! Routines on matrices, other than the general product.
 
-use cuda_driver::Enqueue;
+use cuda_driver::{Result, Stream};
 
-use crate::element::is_complex;
-use crate::errata::Defect;
-use crate::error::invalid;
-use crate::routines::{dispatch, int, is_wide};
-use crate::scalar::Factor;
-use crate::view::Grid;
-use crate::{
-    Blas, Diagonal, Element, Field, Layout, Matrix, MatrixMut, Result, Scalar, Side, Triangle,
-};
+use super::blas::Blas;
+use crate::ffi::{Defect, dispatch};
+use crate::types::{Element, Field, int, invalid, is_complex, is_wide};
+use crate::view::{Diagonal, Factor, Grid, Layout, Matrix, MatrixMut, Scalar, Side, Triangle};
 
 impl Blas {
     /// `c = alpha * a * aᵀ + beta * c`, in `triangle` of `c` only.
     #[doc(alias = "cublasSsyrk", alias = "cublasDsyrk")]
     pub fn syrk<T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         triangle: Triangle,
         alpha: S,
         a: Matrix<'_, T>,
@@ -25,7 +20,7 @@ impl Blas {
         c: MatrixMut<'_, T>,
     ) -> Result<()> {
         let factors = [alpha.cublas_factor()?, beta.cublas_factor()?];
-        self.rank_k(queue, (false, triangle), factors, a, c)
+        self.rank_k(stream, (false, triangle), factors, a, c)
     }
 
     /// `c = alpha * a * aᴴ + beta * c`, in `triangle` of a Hermitian `c` only. The factors are
@@ -35,8 +30,8 @@ impl Blas {
     /// [`h`](Matrix::h) of one that is.
     #[doc(alias = "cublasCherk", alias = "cublasZherk")]
     pub fn herk<T: Field, S: Scalar<T::Real>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         triangle: Triangle,
         alpha: S,
         a: Matrix<'_, T>,
@@ -44,13 +39,13 @@ impl Blas {
         c: MatrixMut<'_, T>,
     ) -> Result<()> {
         let factors = [alpha.cublas_factor()?, beta.cublas_factor()?];
-        self.rank_k(queue, (true, triangle), factors, a, c)
+        self.rank_k(stream, (true, triangle), factors, a, c)
     }
 
     /// `F` is `T::Real` if `is_hermitian`, and otherwise `T`.
     fn rank_k<T: Field, F: Element>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         (is_hermitian, triangle): (bool, Triangle),
         [alpha, beta]: [Factor<'_, F>; 2],
         a: Matrix<'_, T>,
@@ -72,26 +67,29 @@ impl Blas {
         let (conjugates, mut copy) = (is_hermitian && is_complex::<T>(), None);
         let is_vast = is_wide([input, output].map(|layout| layout.extent().unwrap_or(0)));
         let may_fail = is_vast && !conjugates && size_of::<T::Real>() == size_of::<f64>();
-        self.handle.errata.forbid(Defect::LargeSyrk, may_fail, "Use gemm.")?;
+        self.setup().errata.forbid(Defect::LargeSyrk, may_fail, "Use gemm.")?;
         // To cuBLAS a row-major `c` is its conjugate, which the conjugate of `a` gives.
         let suits = |a: Grid| match conjugates {
             true => a.is_plain_or_adjoint() != output.is_row_major(),
             false => !a.is_conjugated,
         };
         let a = match k {
-            0 => Matrix { grid: Grid::plain(self.unread(), Layout::column_major(n, 0)), ..a },
-            _ => self.stored_as(queue, a, &mut copy, suits)?,
+            0 => {
+                Matrix { grid: Grid::plain(self.setup().unread(), Layout::column_major(n, 0)), ..a }
+            }
+            _ => self.stored_as(stream, a, &mut copy, suits)?,
         };
         let input = a.layout();
         let operation =
-            Grid { is_conjugated: conjugates && input.is_row_major(), ..a.grid }.operation::<T>();
-        self.handle.await_factors(queue, alpha.is_on_device())?;
-        let accesses = [a.read_access(), c.owner.write_access(), alpha.access(), beta.access()];
+            Grid { is_conjugated: conjugates && input.is_row_major(), ..a.grid }.operation();
+        self.lock(stream)?.handle.await_factors(stream, alpha.place())?;
+        let accesses =
+            [a.owner.read_access(), c.owner.write_access(), alpha.access(), beta.access()];
         // SAFETY: the shapes agree, each operand lies within its buffer, and the factors are of the
         // type that the routine takes.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [k, input.leading, output.leading], T::herk if conjugates else syrk {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                dispatch!(api, [k, input.leading, output.leading], T.herk if conjugates else syrk {
                     handle, triangle.stored_in(output), operation, int(n)?, int(k)?,
                     alpha.pointer(), a.grid.address.pointer(), int(input.leading)?,
                     beta.pointer(), c.grid.address.pointer(), int(output.leading)?,
@@ -108,8 +106,8 @@ impl Blas {
     #[doc(alias = "cublasSsymm", alias = "cublasDsymm")]
     #[allow(clippy::too_many_arguments, reason = "BLAS has them")]
     pub fn symm<T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         side: Side,
         triangle: Triangle,
         alpha: S,
@@ -118,7 +116,7 @@ impl Blas {
         beta: S,
         c: MatrixMut<'_, T>,
     ) -> Result<()> {
-        self.mirrored_matrix(queue, (false, triangle), side, [alpha, beta], [a, b], c)
+        self.mirrored_matrix(stream, (false, triangle), side, [alpha, beta], [a, b], c)
     }
 
     /// As [`symm`](Self::symm), for a Hermitian `a`, which is copied on the same terms as `b`. The
@@ -126,8 +124,8 @@ impl Blas {
     #[doc(alias = "cublasChemm", alias = "cublasZhemm")]
     #[allow(clippy::too_many_arguments, reason = "BLAS has them")]
     pub fn hemm<T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         side: Side,
         triangle: Triangle,
         alpha: S,
@@ -136,12 +134,12 @@ impl Blas {
         beta: S,
         c: MatrixMut<'_, T>,
     ) -> Result<()> {
-        self.mirrored_matrix(queue, (true, triangle), side, [alpha, beta], [a, b], c)
+        self.mirrored_matrix(stream, (true, triangle), side, [alpha, beta], [a, b], c)
     }
 
     fn mirrored_matrix<T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         (is_hermitian, triangle): (bool, Triangle),
         side: Side,
         [alpha, beta]: [S; 2],
@@ -162,26 +160,26 @@ impl Blas {
             return Ok(());
         }
         let (conjugates, mut a_copy, mut b_copy) = (is_hermitian && is_complex::<T>(), None, None);
-        if self.handle.errata.has(Defect::SymmRace) {
-            let a = self.mirrored(queue, a, (conjugates, triangle), &mut a_copy)?;
+        if self.setup().errata.has(Defect::SymmRace) {
+            let a = self.mirrored(stream, a, (conjugates, triangle), &mut a_copy)?;
             return match side {
-                Side::Left => self.gemm(queue, alpha, a, b, beta, c),
-                Side::Right => self.gemm(queue, alpha, b, a, beta, c),
+                Side::Left => self.gemm(stream, alpha, a, b, beta, c),
+                Side::Right => self.gemm(stream, alpha, b, a, beta, c),
             };
         }
         let (alpha, beta) = factors;
-        let a = self.stored_as(queue, a, &mut a_copy, |a| match conjugates {
+        let a = self.stored_as(stream, a, &mut a_copy, |a| match conjugates {
             true => a.facing(output).is_plain_or_adjoint(),
             false => !a.is_conjugated,
         })?;
-        let b = self.stored_as(queue, b, &mut b_copy, |b| {
+        let b = self.stored_as(stream, b, &mut b_copy, |b| {
             !b.is_conjugated && b.layout.order == output.order
         })?;
-        self.handle.await_factors(queue, alpha.is_on_device())?;
+        self.lock(stream)?.handle.await_factors(stream, alpha.place())?;
         let (square, input) = (a.layout(), b.layout());
         let accesses = [
-            a.read_access(),
-            b.read_access(),
+            a.owner.read_access(),
+            b.owner.read_access(),
             c.owner.write_access(),
             alpha.access(),
             beta.access(),
@@ -189,8 +187,8 @@ impl Blas {
         let sizes = [output.outer, square.leading, input.leading, output.leading];
         // SAFETY: the shapes agree, and each operand lies within its buffer.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, sizes, T::hemm if conjugates else symm {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                dispatch!(api, sizes, T.hemm if conjugates else symm {
                     handle, side.for_output(output), triangle.stored_in(square),
                     int(output.inner)?, int(output.outer)?,
                     alpha.pointer(), a.grid.address.pointer(), int(square.leading)?,
@@ -208,8 +206,8 @@ impl Blas {
     #[doc(alias = "cublasStrsm", alias = "cublasDtrsm")]
     #[allow(clippy::too_many_arguments, reason = "BLAS has them")]
     pub fn trsm<T: Field>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         side: Side,
         triangle: Triangle,
         diagonal: Diagonal,
@@ -229,16 +227,16 @@ impl Blas {
             return Ok(());
         }
         let mut copy = None;
-        let a = self.stored_as(queue, a, &mut copy, |a| a.facing(output).has_operation())?;
-        self.handle.await_factors(queue, alpha.is_on_device())?;
+        let a = self.stored_as(stream, a, &mut copy, |a| a.facing(output).has_operation())?;
+        self.lock(stream)?.handle.await_factors(stream, alpha.place())?;
         let square = a.layout();
         let accesses = [a.owner.read_access(), b.owner.write_access(), alpha.access()];
         // SAFETY: the shapes agree, and each operand lies within its buffer.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, [output.outer, square.leading, output.leading], T::trsm {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                dispatch!(api, [output.outer, square.leading, output.leading], T.trsm {
                     handle, side.for_output(output), triangle.stored_in(square),
-                    a.grid.facing(output).operation::<T>(), diagonal.raw(),
+                    a.grid.facing(output).operation(), diagonal.raw(),
                     int(output.inner)?, int(output.outer)?,
                     alpha.pointer(), a.grid.address.pointer(), int(square.leading)?,
                     b.grid.address.pointer(), int(output.leading)?,
@@ -250,8 +248,8 @@ impl Blas {
     /// `c = alpha * a + beta * b`. With a `beta` of zero it copies between layouts, or transposes.
     #[doc(alias = "cublasSgeam", alias = "cublasDgeam")]
     pub fn geam<T: Field, S: Scalar<T>>(
-        &mut self,
-        queue: &impl Enqueue,
+        &self,
+        stream: &Stream,
         alpha: S,
         a: Matrix<'_, T>,
         beta: S,
@@ -271,17 +269,17 @@ impl Blas {
         }
         let (suits, mut a_copy, mut b_copy) =
             (|x: Grid| x.facing(output).has_operation(), None, None);
-        let a = self.stored_as(queue, a, &mut a_copy, suits)?;
-        let b = self.stored_as(queue, b, &mut b_copy, suits)?;
+        let a = self.stored_as(stream, a, &mut a_copy, suits)?;
+        let b = self.stored_as(stream, b, &mut b_copy, suits)?;
         let (first, second) = (a.layout(), b.layout());
-        let [op_a, op_b] = [a, b].map(|input| input.grid.facing(output).operation::<T>());
+        let [op_a, op_b] = [a, b].map(|input| input.grid.facing(output).operation());
         let (reads_a, reads_b) = (a.owner.read_access(), b.owner.read_access());
         let accesses = [reads_a, reads_b, c.owner.write_access(), alpha.access(), beta.access()];
         let sizes = [output.outer, first.leading, second.leading, output.leading];
         // SAFETY: the shapes agree, and each operand lies within its buffer.
         unsafe {
-            self.handle.run(queue, alpha.is_on_device(), accesses, |api, handle| {
-                dispatch!(api, sizes, T::geam {
+            self.run(stream, alpha.place(), &accesses, |api, handle| {
+                dispatch!(api, sizes, T.geam {
                     handle, op_a, op_b, int(output.inner)?, int(output.outer)?,
                     alpha.pointer(), a.grid.address.pointer(), int(first.leading)?,
                     beta.pointer(), b.grid.address.pointer(), int(second.leading)?,

@@ -1,10 +1,9 @@
 //! The combinations of element types that cuBLASLt multiplies.
 
-use cuda_sys::cublas::cublasComputeType_t as Compute;
+use cuda_driver::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
-use crate::element::{Bits, bits};
-use crate::{Element, F8E4M3, F8E5M2};
+use super::element::Element;
 
 /// A type of `a` that a [`Matmul`](crate::Matmul) multiplies by a `B` into a `D`.
 ///
@@ -40,30 +39,18 @@ pub trait EpilogueInput<B, D>: MatmulInput<B, D> {
 }
 
 #[allow(unreachable_pub)]
-// A user's bound brings these items into scope, so their names must not clash with another trait's.
 mod sealed {
-    pub trait Sealed<B, D> {
-        const CUBLAS_COMPUTE: super::Compute;
-
-        fn unit_scalar_bits() -> super::Bits;
-    }
+    pub trait Sealed<B, D> {}
 }
 
 macro_rules! matmuls {
-    ($compute:ident, $scalar:ty; $($a:ty, $b:ty => $d:ty, $addend:ty $(, $bias:ty)?;)*) => {$(
+    ($scalar:ty; $($a:ty, $b:ty => $d:ty, $addend:ty $(, $bias:ty)?;)*) => {$(
         impl MatmulInput<$b, $d> for $a {
             type Scalar = $scalar;
             type Addend = $addend;
         }
 
-        impl sealed::Sealed<$b, $d> for $a {
-            const CUBLAS_COMPUTE: Compute = Compute::$compute;
-
-            #[inline]
-            fn unit_scalar_bits() -> Bits {
-                bits(<$scalar>::from(1_i8))
-            }
-        }
+        impl sealed::Sealed<$b, $d> for $a {}
 
         $(impl EpilogueInput<$b, $d> for $a {
             type Bias = $bias;
@@ -71,10 +58,10 @@ macro_rules! matmuls {
     )*};
 }
 
-matmuls! { CUBLAS_COMPUTE_64F, f64; f64, f64 => f64, f64, f64; }
-matmuls! { CUBLAS_COMPUTE_32I, i32; i8, i8 => i32, i32; }
+matmuls! { f64; f64, f64 => f64, f64, f64; }
+matmuls! { i32; i8, i8 => i32, i32; }
 matmuls! {
-    CUBLAS_COMPUTE_32F, f32;
+    f32;
     f32, f32 => f32, f32, f32;
     f16, f16 => f16, f16, f16;
     f16, f16 => f32, f32, f32;

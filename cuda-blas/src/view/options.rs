@@ -2,7 +2,7 @@
 
 use cuda_sys::cublas::{cublasDiagType_t, cublasFillMode_t, cublasSideMode_t};
 
-use crate::Layout;
+use super::Layout;
 
 /// The half of a square matrix, with its diagonal, that a routine uses. The other is not touched.
 ///
@@ -39,7 +39,6 @@ pub enum Side {
 
 impl Triangle {
     /// cuBLAS reads a row-major matrix as its transpose, which exchanges the triangles.
-    #[inline]
     pub(crate) fn stored_in(self, layout: Layout) -> cublasFillMode_t {
         if (self == Self::Lower) != layout.is_row_major() {
             cublasFillMode_t::CUBLAS_FILL_MODE_LOWER
@@ -50,7 +49,6 @@ impl Triangle {
 }
 
 impl Diagonal {
-    #[inline]
     pub(crate) fn raw(self) -> cublasDiagType_t {
         match self {
             Self::Stored => cublasDiagType_t::CUBLAS_DIAG_NON_UNIT,
@@ -61,7 +59,6 @@ impl Diagonal {
 
 impl Side {
     /// For a row-major output cuBLAS gets the transposed equation, which exchanges the sides.
-    #[inline]
     pub(crate) fn for_output(self, layout: Layout) -> cublasSideMode_t {
         if (self == Self::Left) != layout.is_row_major() {
             cublasSideMode_t::CUBLAS_SIDE_LEFT
@@ -71,7 +68,6 @@ impl Side {
     }
 
     /// The size of a square matrix that fits on this side of `other`.
-    #[inline]
     pub(crate) fn size_beside(self, other: Layout) -> usize {
         match self {
             Self::Left => other.rows(),

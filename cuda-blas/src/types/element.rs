@@ -1,30 +1,55 @@
 //! The element types, and which of them go together.
 
-use std::ptr;
-
 use bytemuck::Pod;
-use cuda_sys::cublas::{
-    Api, cublasComputeType_t as Compute, cublasHandle_t as Handle, cudaDataType_t as DataType,
-};
+use cuda_driver::{Complex, F8E4M3, F8E5M2};
+use cuda_sys::cublas::{cublasComputeType_t as Compute, cudaDataType_t as DataType};
 use half::{bf16, f16};
-use num_complex::Complex;
 
-use crate::gemm::Product;
-use crate::routines::HasRoutines;
-use crate::{F8E4M3, F8E5M2, Result};
+use super::field::HasRoutines;
 
 /// A type that cuBLAS can hold in a vector or a matrix.
-pub trait Element: sealed::Element + Pod + Send + Sync {}
+pub trait Element: HasDataType + Pod + Send + Sync {}
+
+/// It seals [`Element`]. A user's bound brings the constant into scope, hence its long name.
+#[allow(unreachable_pub)]
+pub trait HasDataType {
+    const CUDA_DATA_TYPE: DataType;
+}
 
 /// An element type that has every routine: `f32`, `f64`, and [`Complex`] of either.
 #[diagnostic::on_unimplemented(
     message = "cuBLAS has this routine only for f32, f64 and their complex types, not `{Self}`",
-    note = "convert the operands to f32; some routines have a `_half` form, and `Blas::gemm` and `Matmul` also take narrower types"
+    note = "convert the operands to f32; `axpy`, `scal`, `dot`, `nrm2`, `gemm` and `matmul` also take narrower types"
 )]
 pub trait Field: Element + HasRoutines {
     /// The type of a norm.
     type Real: Field;
 }
+
+/// An element type of [`axpy`](crate::Blas::axpy), `scal`, `dot` and `nrm2`: a [`Field`], `f16` or
+/// `bf16`.
+///
+/// The last two are computed in `f32`, and rounded once to the element type. That goes for a
+/// reduction's result too, so one in `f16` is infinite past 65,504.
+#[diagnostic::on_unimplemented(
+    message = "cuBLAS has this routine only for floating-point types of 16 bits or more, not `{Self}`",
+    note = "convert the operands to f32"
+)]
+pub trait Float: Element {
+    /// The type of `alpha` and of the arithmetic: `f32` for `f16` and `bf16`, and otherwise itself.
+    type Scalar: Field;
+    /// The type of a norm.
+    type Norm: Element;
+}
+
+/// An 8-bit floating-point type, which a [`Matmul`](crate::Matmul) can scale.
+///
+/// See NVIDIA's guide to [narrow types](https://docs.nvidia.com/cuda/cublas/index.html#narrow-precision-data-types-usage).
+#[diagnostic::on_unimplemented(
+    message = "scales, amax and fast accumulation are only for FP8, and `{Self}` is not FP8",
+    note = "use `alpha` to scale a product of other types"
+)]
+pub trait Fp8: Element {}
 
 /// An input type that [`Blas::gemm`](crate::Blas::gemm) multiplies into an output of `Output`.
 ///
@@ -40,34 +65,29 @@ pub trait Field: Element + HasRoutines {
     message = "cuBLAS has no GEMM from `{Self}` to `{Output}`",
     note = "f16 and bf16 go to themselves or f32, i8 goes to i32, and FP8 needs a `Matmul`"
 )]
-pub trait GemmInput<Output>: Element + sealed::GemmInput<Output> {
+pub trait GemmInput<Output>: Element + sealed::Pair<Output> {
     /// The type of `alpha` and `beta`.
     type Scalar: Element;
 }
 
 #[allow(unreachable_pub)]
-pub(crate) mod sealed {
-    use super::{Api, DataType, Handle, Product, Result};
-
-    pub trait Element {
-        const CUDA_DATA_TYPE: DataType;
-    }
-
-    pub trait GemmInput<Output> {
-        /// # Safety
-        ///
-        /// As for [`Product::run_mixed`].
-        unsafe fn cublas_multiply(product: &Product, api: &Api, handle: Handle) -> Result<()>;
-    }
+mod sealed {
+    pub trait Pair<Output> {}
 }
 
-#[inline(always)]
+pub(crate) const fn is_half<T: Element>() -> bool {
+    size_of::<T>() == 2
+}
+
+pub(crate) fn is_fp8(element: DataType) -> bool {
+    matches!(element, DataType::CUDA_R_8F_E4M3 | DataType::CUDA_R_8F_E5M2)
+}
+
 pub(crate) const fn is_complex<T: Element>() -> bool {
     matches!(T::CUDA_DATA_TYPE, DataType::CUDA_C_32F | DataType::CUDA_C_64F)
 }
 
 /// The name and the size in bytes of an [`Element`].
-#[inline]
 pub(crate) fn describe(element: DataType) -> (&'static str, usize) {
     match element {
         DataType::CUDA_R_64F => ("f64", 8),
@@ -87,7 +107,6 @@ pub(crate) fn describe(element: DataType) -> (&'static str, usize) {
 /// pointer to the scalar.
 pub(crate) type Bits = u128;
 
-#[inline]
 pub(crate) fn bits<T: Element>(value: T) -> Bits {
     let mut bytes = [0; size_of::<Bits>()];
     bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
@@ -95,7 +114,6 @@ pub(crate) fn bits<T: Element>(value: T) -> Bits {
 }
 
 /// The number 1 in a type that factors have.
-#[inline]
 pub(crate) fn one(scalar: DataType) -> Bits {
     match scalar {
         DataType::CUDA_R_64F | DataType::CUDA_C_64F => bits(1.0_f64),
@@ -118,7 +136,7 @@ macro_rules! elements {
     ($($element:ty: $name:ident,)*) => {$(
         impl Element for $element {}
 
-        impl sealed::Element for $element {
+        impl HasDataType for $element {
             const CUDA_DATA_TYPE: DataType = DataType::$name;
         }
     )*};
@@ -153,59 +171,44 @@ impl Field for Complex<f64> {
     type Real = f64;
 }
 
+impl<T: Field> Float for T {
+    type Scalar = T;
+    type Norm = T::Real;
+}
+
+impl Float for f16 {
+    type Scalar = f32;
+    type Norm = f16;
+}
+
+impl Float for bf16 {
+    type Scalar = f32;
+    type Norm = bf16;
+}
+
+impl Fp8 for F8E4M3 {}
+impl Fp8 for F8E5M2 {}
+
 impl<T: Field> GemmInput<T> for T {
     type Scalar = T;
 }
 
-impl<T: Field> sealed::GemmInput<T> for T {
-    #[inline(always)]
-    unsafe fn cublas_multiply(product: &Product, api: &Api, handle: Handle) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe {
-            if T::CUDA_DATA_TYPE == DataType::CUDA_R_32F && product.precision.tf32 {
-                product.run_mixed(
-                    api,
-                    handle,
-                    [T::CUDA_DATA_TYPE; 2],
-                    Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
-                )
-            } else {
-                product.run::<T>(api, handle)
-            }
-        }
-    }
-}
+impl<T: Field> sealed::Pair<T> for T {}
 
 macro_rules! mixed_products {
-    ($($input:ty => $output:ty, $scalar:ty, $compute:ident;)*) => {$(
+    ($($input:ty => $output:ty, $scalar:ty;)*) => {$(
         impl GemmInput<$output> for $input {
             type Scalar = $scalar;
         }
 
-        impl sealed::GemmInput<$output> for $input {
-            #[inline(always)]
-            unsafe fn cublas_multiply(product: &Product, api: &Api, handle: Handle) -> Result<()> {
-                let types = [<Self as sealed::Element>::CUDA_DATA_TYPE, <$output as sealed::Element>::CUDA_DATA_TYPE];
-                // SAFETY: the contract is the same, and the scalars go with the compute type.
-                unsafe {
-                    if types == [DataType::CUDA_R_16F; 2]
-                        && let Some(narrow) = product.scalars_in_f16()
-                    {
-                        let scalars = narrow.each_ref().map(|scalar| ptr::from_ref(scalar).cast());
-                        let product = Product { scalars, ..*product };
-                        return product.run_mixed(api, handle, types, Compute::CUBLAS_COMPUTE_16F);
-                    }
-                    product.run_mixed(api, handle, types, Compute::$compute)
-                }
-            }
-        }
+        impl sealed::Pair<$output> for $input {}
     )*};
 }
 
 mixed_products! {
-    f16 => f16, f32, CUBLAS_COMPUTE_32F;
-    f16 => f32, f32, CUBLAS_COMPUTE_32F;
-    bf16 => bf16, f32, CUBLAS_COMPUTE_32F;
-    bf16 => f32, f32, CUBLAS_COMPUTE_32F;
-    i8 => i32, i32, CUBLAS_COMPUTE_32I;
+    f16 => f16, f32;
+    f16 => f32, f32;
+    bf16 => bf16, f32;
+    bf16 => f32, f32;
+    i8 => i32, i32;
 }

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
+use cuda_driver::Result;
 use cuda_sys::cublas::cudaDataType_t as DataType;
 
-use crate::element::describe;
-use crate::errata::{Defect, Errata};
-use crate::gemm::Operands;
-use crate::routines::is_wide;
-use crate::view::Grid;
-use crate::{Layout, Result};
+use super::operands::Operands;
+use crate::ffi::{Defect, Errata};
+use crate::types::{describe, is_wide};
+use crate::view::{Grid, Layout};
 
 /// The longest side that [`Defect::VectorSide`] is taken to spare. NVIDIA gives no bound, and 2^20
 /// as an example of what fails.
@@ -63,9 +62,11 @@ impl Splits {
         Self { stage: (128 / size).min(64), most: (2048 / tiles.max(1)).clamp(8, 256) }
     }
 
-    /// Whether some split leaves each part a whole number of stages, and a remainder besides.
+    /// Whether k may be split into equal parts that are each a whole number of stages, with some terms
+    /// left over. That is NVIDIA's condition for the defect.
     fn may_lose_terms(self, k: usize) -> bool {
-        // The remainder is less than the number of parts, and differs from k by whole stages.
+        // The terms left over are fewer than the parts, and are k less some whole stages. So there are
+        // at least `k % stage` of them, and splits into no more parts than that need no test.
         let least_remainder = match k % self.stage {
             0 => self.stage,
             remainder => remainder,
@@ -97,7 +98,6 @@ pub(crate) struct Piece {
 
 impl Operands {
     /// A defect that the GEMM may meet however it is cut. `output` is the type of its result.
-    #[inline]
     pub(crate) fn kernel_defect(&self, errata: Errata, output: DataType) -> Option<Defect> {
         errata.first([
             (Defect::IntegerResult, output == DataType::CUDA_R_32I),
@@ -106,14 +106,12 @@ impl Operands {
     }
 
     /// Whether one call meets no defect. The arguments are as for [`Self::largest_piece`].
-    #[inline]
     pub(crate) fn is_sound(&self, errata: Errata, types: [DataType; 2], products: usize) -> bool {
         self.kernel_defect(errata, types[1]).is_none()
             && self.largest_piece(errata, types, products).is_none()
     }
 
     /// The defect that a matrix of gibibytes would meet.
-    #[inline]
     fn span_defect(&self, errata: Errata, [input, output]: [DataType; 2]) -> Option<Defect> {
         let (a, b, c) = (self.a.layout, self.b.layout, self.c.layout);
         let matrices = [(a, input), (b, input), (c, output)];
@@ -128,7 +126,6 @@ impl Operands {
 
     /// The largest piece that meets no defect, or `None` if the whole product meets none. The types
     /// are the inputs' and the output's, and one call computes this many such `products`.
-    #[inline]
     pub(crate) fn largest_piece(
         &self,
         errata: Errata,
@@ -151,7 +148,7 @@ impl Operands {
         if c.inner == 1 && size >= size_of::<f32>() && errata.has(Defect::VectorStride) {
             sizes[1] = sizes[1].min(i32::MAX as usize / c.leading).max(1);
         }
-        // The pieces of a vast product may be vectors.
+        // A vast product may be cut into single lines, which are vectors too.
         if (c.is_vector() || is_vast) && errata.has(Defect::VectorLength) {
             sizes = [sizes[0].min(MAX_VECTOR_LEN), sizes[1].min(MAX_VECTOR_LEN), sizes[2]];
         }
@@ -185,7 +182,6 @@ impl Operands {
 
     /// Calls `multiply` for each piece, and tells it whether an earlier piece has written the same
     /// outputs. The sizes are those of an input and an output element.
-    #[cold]
     pub(crate) fn for_each_piece(
         self,
         piece: Piece,
