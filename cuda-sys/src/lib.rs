@@ -34,13 +34,13 @@
 //!
 //! In steps 4 to 7, a major version that is too new for the driver comes last.
 
+mod cache;
 mod component;
 pub mod cublas;
 pub mod cublaslt;
 pub mod driver;
 mod error;
 mod library;
-mod lists;
 #[cfg(feature = "nccl")]
 pub mod nccl;
 #[cfg(feature = "nvjitlink")]
@@ -52,6 +52,7 @@ mod search;
 mod symbol;
 mod version;
 
+pub use cache::cache_folder;
 pub use component::Component;
 pub use error::{Attempt, LoadError};
 #[cfg(feature = "nccl")]

@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Bundle, Entry, Origin, Slice};
-use crate::compiled::Artifact;
-use crate::includes::dependencies::State;
-use crate::kernels::{canonical, demangle, variables};
-use crate::recipe::Recipe;
-use crate::sorted::{distinct, sorted};
+use crate::base::dependency::State;
+use crate::compile::compiled::Artifact;
+use crate::compile::recipe::Recipe;
+use crate::compile::target::Target;
+use crate::load::link;
+use crate::names::{canonical, demangle, signature, variables};
+use crate::options::architecture::Architecture;
+use crate::options::unit::{Source, Unit};
 use crate::source::text;
-use crate::target::{Architecture, Target};
-use crate::unit::{Source, Unit};
-use crate::{Error, ErrorKind, Result, link};
+use crate::{Error, ErrorKind, Result};
 
-#[inline]
 pub(crate) fn collect(recipe: &Recipe, architectures: &[&str]) -> Result<Bundle> {
     let architectures = architectures.iter().copied().map(Architecture::parse);
     let mut architectures = architectures.collect::<Result<Vec<_>>>()?;
@@ -21,18 +21,18 @@ pub(crate) fn collect(recipe: &Recipe, architectures: &[&str]) -> Result<Bundle>
     architectures.dedup();
     if architectures.is_empty() {
         let message = "a bundle needs at least one architecture, such as `sm_80`";
-        return Err(Error::new(ErrorKind::Architecture, message));
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let (mut recipe, mut origin) = (recipe.clone(), Origin::default());
     recipe.units.iter_mut().for_each(|unit| unit.options.short_names = true);
     let slices = architectures.into_iter().map(|it| slice(&recipe, it, &mut origin));
     let mut slices = slices.collect::<Result<Vec<_>>>()?;
     name_overloads_alike(&mut slices);
-    origin.paths = distinct(origin.paths);
+    origin.paths.sort();
+    origin.paths.dedup();
     Ok(Bundle::new(slices, origin))
 }
 
-#[inline]
 fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Result<Slice> {
     let target = Target::Named(architecture.name.clone());
     let (mut artifacts, mut kernels, mut variables) = (Vec::new(), Vec::new(), Vec::new());
@@ -43,7 +43,7 @@ fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Re
         }
         let artifact = compiled.artifact;
         kernels.extend(entries(recipe, index, &artifact)?);
-        variables.extend(variables::names(&artifact));
+        variables.extend(variables::names(&artifact.ptx, &artifact.symbols));
         origin.add(&artifact);
         artifacts.push(artifact);
     }
@@ -60,8 +60,8 @@ fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Re
     Ok(Slice { architecture, codes: link::to_store(recipe, &artifacts)?, kernels, variables })
 }
 
-/// Where `#if` leaves a kernel alone with its name, it keeps the cast that names it elsewhere.
-#[inline]
+/// With `#if`, a kernel may be overloaded on one architecture and not on another. This gives it its
+/// `static_cast` name on all of them, so that one name works on every device.
 fn name_overloads_alike(slices: &mut [Slice]) {
     let entries = slices.iter().flat_map(|slice| &slice.kernels);
     let casts: HashMap<_, _> = entries
@@ -75,7 +75,6 @@ fn name_overloads_alike(slices: &mut [Slice]) {
 }
 
 /// Where the user's headers may be.
-#[inline]
 fn folders(unit: &Unit) -> Result<Vec<String>> {
     let mut folders = unit.options.command_line()?.include_dirs;
     if let Source::File(path) = &unit.source {
@@ -87,7 +86,6 @@ fn folders(unit: &Unit) -> Result<Vec<String>> {
 }
 
 impl Origin {
-    #[inline]
     fn add(&mut self, artifact: &Artifact) {
         let dependencies = artifact.dependencies.iter().chain([&artifact.builtins]);
         let files =
@@ -95,19 +93,18 @@ impl Origin {
         self.paths.extend(files.map(|file| file.path.clone()));
         // Most warnings come again for each architecture.
         let seen: HashSet<_> = self.warnings.iter().map(ToString::to_string).collect();
-        let new = artifact.warnings.iter().filter(|warning| !seen.contains(&warning.to_string()));
+        let new = artifact.warnings.0.iter().filter(|warning| !seen.contains(&warning.to_string()));
         self.warnings.extend(new.cloned());
     }
 }
 
-#[inline]
 fn entries(recipe: &Recipe, unit: usize, artifact: &Artifact) -> Result<Vec<Entry>> {
     let expressions = &recipe.units[unit].expressions;
     let symbols = artifact.symbols.kernels.iter();
     let mut entries: Vec<_> = symbols.map(|symbol| entry(artifact, expressions, symbol)).collect();
 
-    // One more compile covers the kernels that the first missed. If one name spoils it for all,
-    // each gets a compile of its own.
+    // One more compile reads the signatures that the first missed. A single name that is not valid
+    // C++ makes that compile read none, and then each kernel gets a compile of its own.
     let mut missed: Vec<_> = entries.iter_mut().filter(|it| it.parameters.is_none()).collect();
     probe(recipe, unit, artifact, &mut missed)?;
     if missed.len() > 1 && missed.iter().all(|entry| entry.parameters.is_none()) {
@@ -117,39 +114,32 @@ fn entries(recipe: &Recipe, unit: usize, artifact: &Artifact) -> Result<Vec<Entr
     Ok(entries)
 }
 
-#[inline]
 fn entry(artifact: &Artifact, expressions: &[String], symbol: &String) -> Entry {
     let symbols = &artifact.symbols;
     let demangled = demangle::name(symbol);
     // The user's spelling of an instance comes first, such as `k<half>` for `k<__half>`.
     let written = expressions.iter().filter(|it| symbols.named(it) == [symbol.as_str()]);
     let mut names: Vec<_> = written.filter(|it| !it.contains('(')).map(|it| plain(it)).collect();
-    // An `extern "C"` kernel's symbol lacks its namespace, so that is among these.
+    // These include the qualified name of an `extern "C"` kernel, which its symbol does not hold.
     let known = symbols.names.iter().filter(|(_, all)| all.contains(symbol));
-    let others = sorted(known.map(|(name, _)| name.clone()).collect());
+    let mut others: Vec<_> = known.map(|(name, _)| name.clone()).collect();
+    others.sort();
     let cast = is_overloaded(artifact, &demangled).then(|| demangle::cast(symbol)).flatten();
     names.extend([demangled].into_iter().chain(cast).chain(others));
     let mut seen = HashSet::new();
     names.retain(|name| seen.insert(canonical(name)));
-    Entry { symbol: symbol.clone(), names, parameters: unnamed(symbols.parameters_of(symbol)) }
+    Entry { symbol: symbol.clone(), names, parameters: symbols.parameters_of(symbol) }
 }
 
 /// `ns::k<int>` for `&::ns::k<int>`.
-#[inline]
 fn plain(expression: &str) -> String {
     expression.trim_start_matches(|c: char| "&:".contains(c) || c.is_whitespace()).trim_end().into()
 }
 
-#[inline]
 fn is_overloaded(artifact: &Artifact, name: &str) -> bool {
     artifact.symbols.named(name).len() > 1
 }
 
-fn unnamed<T>(parameters: Option<Vec<T>>) -> Option<Vec<(String, T)>> {
-    Some(parameters?.into_iter().map(|parameter| (String::new(), parameter)).collect())
-}
-
-#[inline]
 fn probe(
     recipe: &Recipe,
     unit: usize,
@@ -166,20 +156,17 @@ fn probe(
     let expressions: Vec<_> = entries.iter().map(expression).collect();
     let probe = recipe.probe(unit, &artifact.architecture, &expressions)?.symbols;
     for (entry, expression) in entries.iter_mut().zip(&expressions) {
-        entry.parameters = unnamed(probe.parameters_named(expression));
+        entry.parameters = probe.parameters_named(expression);
     }
     Ok(())
 }
 
-/// The scan of the source keeps one declaration for a name, so overloads are left without.
-#[inline]
+/// Fills in the parameters' names from the scan of the source. The scan keeps one declaration for
+/// each name, so an overloaded kernel's parameters stay unnamed.
 fn name_parameters(entry: &mut Entry, artifact: &Artifact) {
     let name = &entry.names[0];
     let declaration = artifact.declarations.find(name).filter(|_| !is_overloaded(artifact, name));
-    if let (Some(parameters), Some(declaration)) = (&mut entry.parameters, declaration)
-        && parameters.len() == declaration.parameters.len()
-    {
-        let pairs = parameters.iter_mut().zip(&declaration.parameters);
-        pairs.for_each(|((name, _), declared)| name.clone_from(declared));
+    if let (Some(parameters), Some(declaration)) = (&mut entry.parameters, declaration) {
+        signature::add_names(parameters, &declaration.parameters);
     }
 }

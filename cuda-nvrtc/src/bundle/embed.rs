@@ -4,15 +4,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::{Bundle, rust};
-use crate::sorted::distinct;
+use crate::base::invalid;
 use crate::{Error, ErrorKind, Result};
 
 /// The variables that choose a compiler outright.
 const VARIABLES: [&str; 4] = ["CUDA_SAFE_NVRTC", "CUDA_SAFE_NVJITLINK", "CUDA_HOME", "CUDA_PATH"];
 
-#[inline]
 pub(super) fn embed(bundle: &Bundle, file: &Path) -> Result<()> {
-    let refuse = |why: &str| Error::invalid_argument(format!("cannot embed as {file:?}: {why}"));
+    let refuse = |why: &str| invalid(format!("cannot embed as {file:?}: {why}"));
     let path = match env::var_os("OUT_DIR") {
         Some(folder) => PathBuf::from(folder).join(file),
         None if file.is_absolute() => file.into(),
@@ -31,36 +30,36 @@ pub(super) fn embed(bundle: &Bundle, file: &Path) -> Result<()> {
     Ok(())
 }
 
-#[inline]
 fn instructions(bundle: &Bundle) -> Result<String> {
     let mut lines = String::new();
     for path in &bundle.origin.paths {
         // Cargo reads one instruction from each line, and trims it.
         if path.contains(['\n', '\r']) || path.trim() != path {
             let message = format!("cannot tell cargo to watch {path:?}. Rename it.");
-            return Err(Error::invalid_argument(message));
+            return Err(invalid(message));
         }
         lines += &format!("cargo::rerun-if-changed={path}\n");
     }
-    // Any such line stops cargo from watching the whole package, which a bundle that was read from
-    // a file relies on.
+    // A bundle that was read from bytes has no paths. Then print no `rerun-if` line at all, so that
+    // cargo keeps its default of watching the whole package.
     if !lines.is_empty() {
         lines.extend(VARIABLES.map(|name| format!("cargo::rerun-if-env-changed={name}\n")));
     }
     let entries = bundle.slices.iter().flat_map(|slice| &slice.kernels);
     let unread = entries.filter(|it| it.parameters.is_none()).map(|it| it.unreadable());
-    let unread = distinct(unread.collect());
+    let mut unread: Vec<_> = unread.collect();
+    unread.sort();
+    unread.dedup();
     for warning in bundle.warnings().iter().map(ToString::to_string).chain(unread) {
         lines.extend(warning.lines().map(|line| format!("cargo::warning={line}\n")));
     }
     Ok(lines)
 }
 
-#[inline]
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::write(path, bytes).map_err(|cause| {
         let message = format!("cannot write {}: {cause}", path.display());
-        Error::new(ErrorKind::InvalidArgument, message).caused_by(cause)
+        Error::new(ErrorKind::InvalidArgument, message).with_source(cause)
     })
 }
 

@@ -5,24 +5,26 @@
 //! working directory, and uses a stand-in only where the user has no header of that name.
 
 mod computed;
-pub(crate) mod dependencies;
+mod recorder;
 mod search;
+pub(crate) mod short_names;
+pub(crate) mod stand_ins;
 pub(crate) mod toolkit;
 mod walk;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::ops::Range;
 
 use crate::Error;
-use crate::sorted::sorted;
-use crate::stand_ins::StandIns;
-use dependencies::Dependency;
+use crate::base::dependency::Dependency;
+use crate::includes::stand_ins::StandIns;
 pub(crate) use search::SearchPath;
 pub(crate) use walk::resolve;
 
-/// A header that cannot be read or must not reach NVRTC is replaced by an `#error` with this text. It may sit in
-/// an `#if` branch that is never taken, so it is reported only if the compiler reaches it.
+/// A header that cannot be read or must not reach NVRTC is replaced by an `#error` with this text.
+/// Its include may sit in an `#if` branch that is never taken, so it is reported only if the
+/// compiler reaches it.
 const UNREADABLE: &str = "cuda_safe_unreadable_header";
 
 /// A source file or header of the user's.
@@ -44,10 +46,10 @@ impl SourceFile {
         if self.fault.is_some() {
             return format!("#error {UNREADABLE}\n");
         }
-        let order = self.edits.iter().enumerate().map(|(index, (span, _))| (span.start, index));
+        let mut edits: Vec<_> = self.edits.iter().collect();
+        edits.sort_by_key(|(span, _)| span.start);
         let (mut output, mut copied) = (String::with_capacity(self.text.len()), 0);
-        for (_, index) in sorted(order.collect()) {
-            let (span, replacement) = &self.edits[index];
+        for (span, replacement) in edits {
             let continuations = "\\\n".repeat(self.text[span.clone()].matches('\n').count());
             let _ =
                 write!(output, "{}{continuations}{replacement}", &self.text[copied..span.start]);
@@ -63,7 +65,7 @@ pub(crate) struct Inputs {
     pub(crate) files: Vec<SourceFile>,
     /// An include that is not rewritten, such as a toolkit header's `#include <stdint.h>`, needs a
     /// header of exactly that name. This maps each such name to the stand-in or file that it means.
-    aliases: HashMap<String, String>,
+    aliases: BTreeMap<String, String>,
     stand_ins: StandIns,
     pub(crate) dependencies: Vec<Dependency>,
     /// Why `dependencies` may be incomplete.
@@ -74,12 +76,9 @@ impl Inputs {
     /// The name and text of each header to give NVRTC from memory.
     pub(crate) fn headers(&self) -> Vec<(String, String)> {
         let files = self.files[1..].iter().map(|file| (file.name.clone(), file.rewritten()));
-        let mut headers: Vec<_> = files.collect();
-        headers.append(&mut self.stand_ins.headers());
         let forward =
             |(name, target): (&String, _)| (name.clone(), format!("#include \"{target}\"\n"));
-        headers.append(&mut sorted(self.aliases.iter().map(forward).collect()));
-        headers
+        files.chain(self.stand_ins.headers()).chain(self.aliases.iter().map(forward)).collect()
     }
 
     /// Adds the dependencies of an earlier compile, whose outcome led to this one.

@@ -1,18 +1,21 @@
 //! Follows includes from the main source to every file that they can reach.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
 use super::computed::Macros;
-use super::dependencies::{Recorder, State, hash, location, stamp, stamp_is_reliable};
+use super::recorder::Recorder;
 use super::search::{Place, SearchPath, folder_of, normalize};
 use super::{Inputs, SourceFile, toolkit};
+use crate::base::dependency::{State, hash, location, stamp, stamp_is_reliable};
+use crate::base::file;
+use crate::includes::stand_ins;
+use crate::options::unit::MainSource;
 use crate::source::directives::{self, ComputedInclude, HeaderName, Usage};
 use crate::source::text;
-use crate::unit::MainSource;
-use crate::{Error, ErrorKind, Result, stand_ins};
+use crate::{Error, ErrorKind, Result};
 
 /// `definitions` holds the command line's macros as `#define` lines.
 pub(crate) fn resolve(
@@ -49,17 +52,17 @@ struct Walk<'a> {
     known_toolkit_files: HashSet<String>,
     folders: HashMap<String, u64>,
     unread_toolkit_files: Vec<String>,
-    /// Each `#include MACRO`: its file, and the sorted headers that it has been followed to.
-    computed: Vec<(usize, ComputedInclude, Vec<HeaderName>)>,
+    /// Each `#include MACRO`: its file, and the headers that it has been followed to.
+    computed: Vec<(usize, ComputedInclude, BTreeSet<HeaderName>)>,
     /// The macros of the first `files_with_macros_read` files. Only `computed` needs them.
     macros: Macros,
     files_with_macros_read: usize,
     /// The file and offset of each `#line` that may take its name from a macro.
     computed_line_names: Vec<(usize, usize)>,
     defines_long_string: bool,
-    aliases: HashMap<String, String>,
+    aliases: BTreeMap<String, String>,
     untraceable: Option<String>,
-    /// Why it cannot be cached even if every file was followed.
+    /// Set if a file uses `__DATE__` or the like, which prevents caching but not tracing.
     reads_clock: Option<String>,
 }
 
@@ -92,7 +95,7 @@ impl Walk<'_> {
         }
     }
 
-    /// `scanned` counts the files of the user's that are done.
+    /// Scans files until none is left. `scanned` is how many of `self.files` have been scanned.
     fn read_queued_files(&mut self, scanned: &mut usize) {
         loop {
             if *scanned < self.files.len() {
@@ -118,7 +121,7 @@ impl Walk<'_> {
         let mut is_any_new = false;
         for (file, include, followed) in &mut computed {
             let headers = self.macros.headers(include).unwrap_or_default();
-            for header in headers.iter().filter(|&header| followed.binary_search(header).is_err()) {
+            for header in headers.iter().filter(|&header| followed.insert(header.clone())) {
                 is_any_new = true;
                 if include.argument.is_none() && headers.len() == 1 {
                     self.follow(*file, include.span.clone(), Usage::Include, header);
@@ -127,7 +130,6 @@ impl Walk<'_> {
                     self.follow_unedited(header, &Place::Memory(String::new()), true);
                 }
             }
-            *followed = headers;
         }
         self.computed = computed;
         is_any_new
@@ -142,8 +144,9 @@ impl Walk<'_> {
                 rewritten.push((file, include.span));
                 continue;
             }
-            // The line stays as it is, so NVRTC does the search. That agrees with ours only for
-            // `<name>`. If no such header exists, a macro of the toolkit's may be part of the name.
+            // The macro may name several headers, so the line cannot be rewritten and NVRTC searches
+            // by itself. It finds the same file as we do only for `<name>`, not for `"name"`. If we
+            // find no file at all, the name probably holds a macro that we have not seen.
             self.leave_unedited(file, &include.span);
             let from = Place::Memory(String::new());
             let exists = |header| self.search.find(header, &from, &mut self.disk).is_some();
@@ -151,7 +154,8 @@ impl Walk<'_> {
                 self.give_up(format!("the header of `#include {}` cannot be told", include.name));
             }
         }
-        // A file that was not followed may hold another definition of the macro.
+        // If any include could not be followed, the unseen file may redefine these macros. So undo
+        // the rewrites, and let NVRTC expand them.
         if self.untraceable.is_some() {
             rewritten.iter().for_each(|(file, span)| self.leave_unedited(*file, span));
         }
@@ -164,11 +168,10 @@ impl Walk<'_> {
     /// Gives NVRTC every in-memory header and stand-in, since an include that could not be traced
     /// may name any of them.
     fn offer_everything(&mut self) {
-        let mut names: Vec<_> = self.search.headers.iter().map(|(name, _)| name.as_str()).collect();
-        names.extend(self.search.stand_ins.entries().iter().map(|&(name, _)| name));
-        for name in names {
-            // Marking a stand-in as seen skips its own includes. For CUB's, that is a thousand
-            // files which the program is unlikely to use.
+        let headers = self.search.headers.iter().map(|(name, _)| name.as_str());
+        for name in headers.chain(self.search.stand_ins.names().map(|name| -> &str { name })) {
+            // Mark the stand-in as seen, so that its own includes are not scanned. CUB's stand-in
+            // reaches a thousand files, and this program will not be cached anyway.
             self.known_toolkit_files.insert(stand_ins::private_name(name));
             let name = HeaderName { path: name.into(), quoted: false };
             self.follow_unedited(&name, &Place::Memory(String::new()), false);
@@ -193,7 +196,7 @@ impl Walk<'_> {
         let file = &mut self.files[file];
         let line = text::line_number(file.text.as_bytes(), offset);
         let message = format!("{}:{line}: {subject} {}", file.path, text::over_name_limit());
-        file.fault = Some(Error::new(ErrorKind::Source, message));
+        file.fault = Some(Error::new(ErrorKind::InvalidArgument, message));
     }
 
     fn scan_user_file(&mut self, file: usize) {
@@ -201,7 +204,7 @@ impl Walk<'_> {
         for (span, usage, name) in found.references.drain(..) {
             self.follow(file, span, usage, &name);
         }
-        self.computed.extend(found.computed.drain(..).map(|it| (file, it, Vec::new())));
+        self.computed.extend(found.computed.drain(..).map(|it| (file, it, BTreeSet::new())));
         if let Some(offset) = found.long_line_name {
             self.refuse_line_name(file, offset, "the name in this `#line` is");
         }
@@ -238,10 +241,11 @@ impl Walk<'_> {
         self.files[file].edits.push((span, replacement));
     }
 
-    /// Resolves a reference that NVRTC will see as it is.
+    /// Follows an include that we cannot rewrite, such as one in a toolkit header.
     ///
-    /// NVRTC finds a header on disk by itself, unless an alias comes first. A stand-in's name gets
-    /// one, and so does a header that NVRTC must not open, or any of the user's if `is_users`.
+    /// NVRTC would search the disk for it. To redirect it, we add an *alias*: an in-memory header of
+    /// that name which includes the right file. That is done for a stand-in, a user's replacement
+    /// for one, and a pipe or device. With `is_users`, it is done for any header of the user's.
     fn follow_unedited(&mut self, name: &HeaderName, from: &Place, is_users: bool) {
         let Some(place) = self.search.find(name, from, &mut self.disk) else { return };
         let is_standard = self.search.stand_ins.find(&name.path).is_some();
@@ -260,7 +264,7 @@ impl Walk<'_> {
     }
 
     fn scan_toolkit_file(&mut self, path: String) {
-        let (Ok(metadata), Ok(bytes)) = (fs::metadata(&path), text::read(&path)) else {
+        let (Ok(metadata), Ok(bytes)) = (fs::metadata(&path), file::read(&path)) else {
             return self.give_up(format!("{path} cannot be read"));
         };
         let state = if stamp_is_reliable(&metadata) {
@@ -295,7 +299,7 @@ impl Walk<'_> {
             Place::Toolkit(path) if self.known_toolkit_files.contains(&normalize(path)) => {
                 return None;
             }
-            // A pipe among the toolkit's headers goes on, to be refused as one of the user's is.
+            // A pipe among the toolkit's headers fails this guard, and `read_user_file` refuses it.
             Place::Toolkit(path) if Path::new(path).is_file() => {
                 self.known_toolkit_files.insert(normalize(path));
                 self.unread_toolkit_files.push(path.clone());
@@ -332,11 +336,11 @@ impl Walk<'_> {
     fn read_user_file(&mut self, path: &str) -> Result<String> {
         // Opening a FIFO would wait for a writer.
         let bytes = if Path::new(path).is_file() {
-            text::read(path)
+            file::read(path)
         } else {
             let message =
                 format!("cannot include {path}: it is a pipe or a device. Put a file there.");
-            Err(Error::new(ErrorKind::Source, message))
+            Err(Error::new(ErrorKind::InvalidArgument, message))
         };
         let bytes = bytes.inspect_err(|_| self.give_up(format!("{path} cannot be read")))?;
         self.disk.record(path, State::Content(hash(&bytes)));

@@ -1,4 +1,4 @@
-use cuda_driver::{Dynamic, Enqueue, InOut, LaunchConfig};
+use cuda_driver::{Dynamic, InOut, LaunchConfig};
 use cuda_nvrtc::ErrorKind;
 
 use crate::support::*;
@@ -85,7 +85,7 @@ fn a_name_that_picks_no_kernel_says_what_would() {
         ("o", "is overloaded"),
     ] {
         let error = program.kernel::<Dynamic>(&ctx, name).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::KernelName, "{error}");
+        assert_eq!(error.kind(), ErrorKind::NotFound, "{error}");
         assert_contains(error, advice);
     }
     assert_contains(
@@ -108,4 +108,15 @@ fn a_refused_launch_names_the_kernel_as_the_source_does() {
         assert_contains(unsafe { stream.launch(&idle, config, ()) }.unwrap_err(), "a::idle");
     }
     assert_contains(idle.resident_blocks(0, 0).unwrap_err(), "a::idle");
+}
+
+#[test]
+fn a_kernels_symbol_names_it_too() {
+    let source = "__device__ int f() { return 7; }
+        template <int (*F)()> __global__ void k(int* out) { *out = F(); }";
+    let (program, ctx) = (uncached(source).instantiate("k<f>"), context());
+    let compiled = program.compile("compute_80").unwrap();
+    for name in ["k<f>", compiled.lowered_name("k<f>").unwrap()] {
+        assert_eq!(result_of(&program, &ctx, name), 7, "{name}");
+    }
 }
