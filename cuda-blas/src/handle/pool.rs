@@ -7,7 +7,7 @@
 //! A thread holds the table's lock only to choose. It holds a handle's lock while it queues work,
 //! and takes no other handle's meanwhile.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use cuda_driver::internal::{WeakStream, refuse_child};
 use cuda_driver::{Result, Stream};
@@ -25,7 +25,10 @@ const PAUSE: u32 = 256;
 
 /// No panic can leave what this crate locks in a state that is unsafe to use, so poison is ignored.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().unwrap_or_else(|poisoned| {
+        mutex.clear_poison();
+        poisoned.into_inner()
+    })
 }
 
 /// A handle, and what a later layer keeps with it.

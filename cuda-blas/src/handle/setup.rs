@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use cuda_driver::internal::refuse_child;
 use cuda_driver::{Buffer, Context, Error, ErrorKind, Result, Stream};
 use cuda_sys::driver::{CUresult, CUstream, CUstreamCaptureStatus};
 use cuda_sys::{Cublas, Driver};
@@ -25,6 +26,7 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) fn new(context: &Context, workspace_size: usize) -> Result<Self> {
+        refuse_child()?;
         let library = Cublas::get()?;
         let errata = Errata::new(Release::of(library)?, context.device().compute_capability());
         if errata.has(Defect::ReusedStream) {
@@ -87,6 +89,6 @@ impl Setup {
             code == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
             "Run this product once before the other library's capture begins.",
         )?;
-        Ok(context.check("cuStreamIsCapturing", code)?)
+        context.check("cuStreamIsCapturing", code)
     }
 }

@@ -70,9 +70,8 @@ impl Handle {
         let (api, blas) = (self.setup.library.api(), self.resources.get().blas);
         self.narrow_reductions = None;
         // SAFETY: the handle is live.
-        self.setup
-            .context
-            .with_current(|| unsafe { call!(api, cublasSetMathMode(blas, mode)) })??;
+        let set = || unsafe { call!(api, cublasSetMathMode(blas, mode)) };
+        self.setup.context.with_current(set)??;
         self.narrow_reductions = Some(narrow);
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::product::{has_vast_line, is_vast_input};
 pub(super) const MAX_CANDIDATES: usize = 32;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Algorithm(pub(super) cublasLtMatmulAlgo_t);
+pub(crate) struct Algorithm(pub(crate) cublasLtMatmulAlgo_t);
 
 /// An algorithm, and the defect that it would meet.
 pub(super) type Candidate = (Algorithm, Option<Defect>);

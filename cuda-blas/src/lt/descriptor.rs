@@ -5,6 +5,7 @@ use std::ptr;
 
 use bytemuck::Pod;
 use cuda_driver::Result;
+use cuda_driver::internal::refuse_child;
 use cuda_sys::cublas::{cublasComputeType_t, cudaDataType_t as DataType};
 use cuda_sys::cublaslt::{
     Api, cublasLtMatmulDesc_t, cublasLtMatmulDescAttributes_t, cublasLtMatmulPreference_t,
@@ -38,8 +39,11 @@ macro_rules! descriptor {
 
         impl Drop for $name {
             fn drop(&mut self) {
-                // SAFETY: we own the descriptor.
-                log_failure(unsafe { call!(self.api, $destroy(self.raw)) });
+                // A forked child must not call into cuBLASLt, whose locks it may have inherited.
+                if refuse_child().is_ok() {
+                    // SAFETY: we own the descriptor.
+                    log_failure(unsafe { call!(self.api, $destroy(self.raw)) });
+                }
             }
         }
     };

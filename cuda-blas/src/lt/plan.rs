@@ -19,7 +19,7 @@ use crate::view::Grid;
 pub(crate) struct Plan {
     /// What the algorithm relies on.
     pub(super) alignments: Alignments,
-    pub(super) algorithm: Algorithm,
+    pub(crate) algorithm: Algorithm,
     /// `None` if the output is empty, or if the product goes to cuBLAS's GEMM.
     pub(super) kernel: Option<Kernel>,
     /// Stands in for both inputs when k is 0, since the epilogue must still run.

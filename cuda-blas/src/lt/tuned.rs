@@ -5,11 +5,11 @@
 //! process, so damage can cost speed but cannot run anything else.
 
 use std::fmt::Write as _;
+use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
 use cuda_driver::Result;
 
@@ -37,7 +37,7 @@ impl Entry {
         kernel: &Kernel,
         alignments: Alignments,
     ) -> Result<Option<Self>> {
-        let Some(folder) = folder() else { return Ok(None) };
+        let Some(folder) = cuda_sys::cache_folder() else { return Ok(None) };
         let device = setup.context.device();
         let key = format!(
             "version 3, {:?} {} with {} multiprocessors, cuBLAS {}, workspace {}, {:?}, {:?}, {}\n",
@@ -82,17 +82,4 @@ impl Entry {
             log::debug!("could not keep a tuning in {}: {error}", self.path.display());
         }
     }
-}
-
-/// The folder of compiled kernels too.
-fn folder() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    if variable("CUDA_SAFE_NO_CACHE").is_some_and(|value| value.as_os_str() != "0") {
-        return None;
-    }
-    variable("CUDA_SAFE_CACHE_DIR").or_else(|| {
-        let named = variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" });
-        let user = named.filter(|folder| folder.is_absolute());
-        Some(user.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("cuda-safe"))
-    })
 }

@@ -62,3 +62,78 @@ impl Blas {
         plan.run(handle, stream, &self.shared.epilogues, job)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cuda_driver::{Buffer, Context};
+    use cuda_sim::{Config, Fault};
+    use cuda_sys::driver::CUresult;
+
+    use super::*;
+    use crate::{AsMatrix, AsMatrixMut};
+
+    fn square<'a>(x: &'a Buffer<f32>, at: usize, y: &'a mut Buffer<f32>) -> Matmul<'a, f32> {
+        let a = x.slice(at..).and_then(|x| x.matrix(8, 8)).unwrap();
+        Matmul::new(a, a, y.matrix_mut(8, 8).unwrap())
+    }
+
+    /// Runs `body` with a stream, an input and an output.
+    fn simulate(
+        config: Config,
+        body: impl FnOnce(&cuda_sim::Simulator, &Stream, &Buffer<f32>, &mut Buffer<f32>) -> Result<()>,
+    ) {
+        cuda_sim::isolated(config, |sim| {
+            // SAFETY: this process runs one test, which has started no thread.
+            unsafe { std::env::set_var("CUDA_SAFE_NO_CACHE", "1") };
+            let stream = Context::new(0).unwrap().stream().unwrap();
+            let (x, mut y) = (stream.upload(&[1.0; 65]).unwrap(), stream.alloc_zeroed(64).unwrap());
+            body(sim, &stream, &x, &mut y).unwrap();
+        });
+    }
+
+    /// Runs a square, and gives the algorithm that did it. No public item shows that.
+    fn used(
+        blas: &Blas,
+        stream: &Stream,
+        x: &Buffer<f32>,
+        at: usize,
+        y: &mut Buffer<f32>,
+    ) -> [u64; 8] {
+        blas.matmul(stream, square(x, at, y)).unwrap();
+        assert_eq!(stream.download(&*y).unwrap(), [8.0; 64]);
+        let Slot { handle, kept } = &mut *blas.lock(stream).unwrap();
+        kept.find(handle, &square(x, at, y).job, blas.precision).unwrap().algorithm.0.data
+    }
+
+    #[test]
+    fn a_tuning_reaches_every_clone_and_stream_and_outlasts_other_runs() {
+        simulate(Config::new(), |sim, stream, x, y| {
+            let (blas, second) = (Blas::new(stream.context())?, stream.context().stream()?);
+            let (clone, untuned) = (blas.clone(), used(&blas, &second, x, 0, y));
+            // The first candidate fails, so the choice is another.
+            sim.inject(Fault::next("cublasLtMatmul", CUresult::CUDA_ERROR_UNKNOWN));
+            blas.autotune(stream, &square(x, 0, y))?;
+            let tuned = used(&blas, stream, x, 0, y);
+            assert_ne!(tuned, untuned);
+            assert_eq!(used(&clone, &second, x, 0, y), tuned);
+            assert_eq!(used(&clone, &stream.context().stream()?, x, 0, y), tuned);
+
+            used(&blas, stream, x, 1, y);
+            assert_eq!(used(&blas, stream, x, 0, y), tuned);
+            // As if every plan had been evicted.
+            blas.lock(stream)?.kept = Default::default();
+            assert_eq!(used(&blas, stream, x, 0, y), tuned);
+            Ok(())
+        });
+    }
+
+    #[test]
+    fn cublas_11_offers_the_kernels_that_later_versions_do() {
+        simulate(Config::new().cublas_version(11, 11), |_, stream, x, y| {
+            let blas = Blas::new(stream.context())?;
+            // The simulator numbers its algorithms from the newest, in the second word.
+            assert_eq!(used(&blas, stream, x, 0, y)[1], 0);
+            Ok(())
+        });
+    }
+}

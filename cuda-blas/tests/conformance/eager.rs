@@ -1,17 +1,17 @@
 //! Routines under `Stream::capture`, where ordinary code is recorded.
 
 use cuda_blas::{
-    Activation, AsMatrix, AsMatrixMut, Blas, Complex, Diagonal, Error, ErrorKind, Matmul, Result,
-    SharedBlas, Side, Triangle::Lower, Vector,
+    Activation, AsMatrix, AsMatrixMut, Blas, Complex, Diagonal, ErrorKind, Matmul, Result, Side,
+    Triangle::Lower, Vector,
 };
-use cuda_driver::{Buffer, Enqueue, Stream};
+use cuda_driver::{Buffer, Stream};
 use half::f16;
 
 use crate::{Bench, assert_refused, bench};
 
 /// Calls every routine that can be captured on `x`, which is 2 x 2 complex or 2 x 4 real. Most take
 /// a route that needs scratch memory. Gives all that they wrote.
-fn every_routine(blas: &mut Blas, s: &Stream, x: &Buffer<f32>) -> Result<[Buffer<f32>; 4]> {
+fn every_routine(blas: &Blas, s: &Stream, x: &Buffer<f32>) -> Result<[Buffer<f32>; 4]> {
     let (mut y, mut z) = (s.alloc_zeroed::<f32>(8)?, s.alloc_zeroed::<f32>(8)?);
     let (mut small, mut halves) = (s.alloc_zeroed::<f32>(8)?, s.upload(&[1.0_f32; 3])?);
     let (one, a) = (Complex::<f32>::ONE, x.view().cast::<Complex<f32>>()?.matrix(2, 2)?);
@@ -54,8 +54,9 @@ fn every_routine(blas: &mut Blas, s: &Stream, x: &Buffer<f32>) -> Result<[Buffer
     blas.nrm2_into(s, x, small.slice_mut(7..)?)?;
 
     let (mut pair, mut results) = halves.view_mut().cast::<f16>()?.into_split_at(4)?;
-    blas.scal_half(s, x.slice(..1)?, &mut pair)?;
-    blas.dot_half_into(s, &pair, &pair, results.slice_mut(..1)?)?;
+    blas.scal(s, x.slice(..1)?, &mut pair)?;
+    blas.dot_into(s, &pair, &pair, results.slice_mut(..1)?)?;
+    let mut blas = blas.clone();
     blas.allow_reduced_precision_reduction(true);
     let row = pair.view().matrix(1, 4)?;
     blas.gemm(s, 1.0, row, row.t(), 0.0, results.slice_mut(1..)?.matrix_mut(1, 1)?)?;
@@ -64,21 +65,20 @@ fn every_routine(blas: &mut Blas, s: &Stream, x: &Buffer<f32>) -> Result<[Buffer
 
 #[test]
 fn every_routine_replays_what_it_computes_eagerly_even_on_a_handles_first_use() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (ctx, mut x) = (stream.context(), stream.alloc_zeroed::<f32>(8)?);
-    let (shared, other) = (SharedBlas::new(ctx)?, ctx.stream()?);
+    let (shared, other) = (Blas::new(ctx)?, ctx.stream()?);
     // This takes the first handle, so the capture has to make one.
-    shared.with(&other, |blas| blas.asum(&other, &x))?;
-    let (graph, captured) = stream.capture(&ctx.graph_pool(), || {
-        shared.with(&stream, |blas| every_routine(blas, &stream, &x))
-    })?;
+    shared.asum(&other, &x)?;
+    let (graph, captured) =
+        stream.capture(&ctx.graph_pool(), || every_routine(&shared, &stream, &x))?;
     drop(shared);
     for values in
         [[1.0, 2.0, -3.0, 1.0, 0.0, 2.0, 1.0, -1.0], [2.0, -1.0, 1.0, 1.0, 3.0, 0.0, 1.0, 4.0]]
     {
         stream.upload_into(&values, &mut x)?;
         stream.replay(&graph)?;
-        for (captured, eager) in captured.iter().zip(every_routine(&mut blas, &stream, &x)?) {
+        for (captured, eager) in captured.iter().zip(every_routine(&blas, &stream, &x)?) {
             assert_eq!(stream.download(captured)?, stream.download(&eager)?);
         }
     }
@@ -87,30 +87,25 @@ fn every_routine_replays_what_it_computes_eagerly_even_on_a_handles_first_use() 
 
 #[test]
 fn what_waits_is_refused_under_capture() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (s, x, h) = (&stream, stream.upload(&[2.0_f32])?, stream.upload(&[f16::ONE])?);
     let mut y = s.alloc_zeroed::<f32>(1)?;
     let (graph, ()) = s.capture(&s.context().graph_pool(), || {
         s.fill(&mut y, 5.0)?;
         let matmul = Matmul::new(x.matrix(1, 1)?, x.matrix(1, 1)?, y.matrix_mut(1, 1)?);
-        let mut plan = blas.plan(&matmul)?;
         for result in [
             blas.dot(s, &x, &x).map(drop),
             blas.dotc(s, &x, &x).map(drop),
             blas.nrm2(s, &x).map(drop),
             blas.asum(s, &x).map(drop),
             blas.iamax(s, &x).map(drop),
-            blas.dot_half(s, &h, &h).map(drop),
-            blas.nrm2_half(s, &h).map(drop),
+            blas.dot(s, &h, &h).map(drop),
+            blas.nrm2(s, &h).map(drop),
         ] {
             assert_refused(result, ErrorKind::Unsupported, &["captur", "_into"]);
         }
-        assert_refused(
-            blas.autotune(s, &mut plan, &matmul),
-            ErrorKind::Unsupported,
-            &["before the capture"],
-        );
-        Ok::<_, Error>(())
+        assert_refused(blas.autotune(s, &matmul), ErrorKind::Unsupported, &["before the capture"]);
+        Ok(())
     })?;
     assert_eq!(graph.node_count()?, 1);
     Ok(())

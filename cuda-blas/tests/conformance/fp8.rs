@@ -1,6 +1,6 @@
 use cuda_blas::{
-    AsMatrix, AsMatrixMut, EpilogueInput, ErrorKind, F8E4M3, F8E5M2, Fp8, Layout, Matmul, Plan,
-    Result, Scales,
+    AsMatrix, AsMatrixMut, EpilogueInput, ErrorKind, F8E4M3, F8E5M2, Fp8, Layout, Matmul, Result,
+    Scales,
 };
 use cuda_sys::Cublas;
 use cuda_sys::cublas::libraryPropertyType;
@@ -56,7 +56,7 @@ fn operands<A: Number, B: Number, D: Number>(bench: &mut Bench) -> Result<Operan
 }
 
 /// With a device or a cuBLAS from before FP8, what is tested is the refusal.
-fn supported(bench: &Bench, plan: Result<Plan>) -> Result<Option<Plan>> {
+fn supported(bench: &Bench, outcome: Result<()>) -> Result<bool> {
     let device = bench.blas.context().device().compute_capability();
     let oldest = match (device.major(), device.minor()) {
         (8, 9) => Some([12, 1, 3]),
@@ -64,10 +64,10 @@ fn supported(bench: &Bench, plan: Result<Plan>) -> Result<Option<Plan>> {
         _ => None,
     };
     if oldest.is_some_and(|oldest| cublas_version() >= oldest) {
-        return plan.map(Some);
+        return outcome.map(|()| true);
     }
-    assert_refused(plan, ErrorKind::Unsupported, &["FP8", "8.9"]);
-    Ok(None)
+    assert_refused(outcome, ErrorKind::Unsupported, &["FP8", "8.9"]);
+    Ok(false)
 }
 
 fn cublas_version() -> [i32; 3] {
@@ -92,10 +92,11 @@ where
     let len = if layout.is_row_major() { layout.columns() } else { layout.rows() };
     let bias = stream.upload(&vec![A::Bias::from_value(3.0.into()); len])?;
     let matmul = Matmul::new(a.matrix()?, b.matrix()?, d.matrix_mut()?)
-        .input_scales(scales.slice(..1)?, scales.slice(4..)?);
+        .scales(scales.slice(..1)?, scales.slice(4..)?);
     let matmul = if layout.is_row_major() { matmul.bias(&bias) } else { matmul.column_bias(&bias) };
-    let Some(mut plan) = supported(bench, bench.blas.plan(&matmul))? else { return Ok(()) };
-    bench.blas.matmul_with(stream, &mut plan, matmul)?;
+    if !supported(bench, bench.blas.matmul(stream, matmul))? {
+        return Ok(());
+    }
     d.assert_is(stream, scaled(2.0_f32, a.values().dot(&b.values())).mapv(|x| x + 3.0));
     Ok(())
 }
@@ -121,13 +122,12 @@ fn a_scale_that_is_not_aligned_to_16_bytes_works_unless_cublas_forbids_it() {
         let (a, b, mut d) = operands::<F8E4M3, F8E4M3, bf16>(bench)?;
         let scales = bench.stream.upload(&[0.5_f32, 4.0])?;
         let matmul = Matmul::new(a.matrix()?, b.matrix()?, d.matrix_mut()?)
-            .input_scales(scales.slice(..1)?, scales.slice(1..)?);
-        let plan = bench.blas.plan(&matmul);
+            .scales(scales.slice(..1)?, scales.slice(1..)?);
+        let outcome = bench.blas.matmul(&bench.stream, matmul);
         let is_forbidden = ([12, 9, 0]..[13, 2, 1]).contains(&cublas_version());
-        if is_forbidden && plan.as_ref().is_err_and(|e| e.kind() == ErrorKind::InvalidArgument) {
-            assert_refused(plan, ErrorKind::InvalidArgument, &["scale", "16 bytes"]);
-        } else if let Some(mut plan) = supported(bench, plan)? {
-            bench.blas.matmul_with(&bench.stream, &mut plan, matmul)?;
+        if is_forbidden && outcome.as_ref().is_err_and(|e| e.kind() == ErrorKind::InvalidArgument) {
+            assert_refused(outcome, ErrorKind::InvalidArgument, &["scale", "16 bytes"]);
+        } else if supported(bench, outcome)? {
             d.assert_is(&bench.stream, scaled(2.0_f32, a.values().dot(&b.values())));
         }
         Ok(())
@@ -144,15 +144,16 @@ fn an_fp8_output_is_scaled_and_reports_its_largest_value() {
             .output_scale(&scale)
             .amax(&mut amax)
             .fast_accumulation(true);
-        let Some(mut plan) = supported(bench, bench.blas.plan(&matmul))? else { return Ok(()) };
-        bench.blas.autotune(stream, &mut plan, &matmul)?;
+        if !supported(bench, bench.blas.autotune(stream, &matmul).map(drop))? {
+            return Ok(());
+        }
         assert_eq!(stream.download(&amax)?, [0.0]);
 
         let matmul = Matmul::new(a.matrix()?, b.matrix()?, d.matrix_mut()?)
             .output_scale(&scale)
             .amax(&mut amax)
             .fast_accumulation(true);
-        bench.blas.matmul_with(stream, &mut plan, matmul)?;
+        bench.blas.matmul(stream, matmul)?;
         let product = a.values().dot(&b.values());
         let largest = product.fold(0.0, |largest, x| x.re.abs().max(largest));
         assert_eq!(stream.download(&amax)?, [largest as f32]);
@@ -241,8 +242,9 @@ fn scales_that_cublaslt_would_misread_are_refused() -> Result<()> {
     let (a, mut y) = (x.matrix(16, 256)?, stream.alloc_zeroed::<f32>(256)?);
     let mut both = stream.alloc_zeroed::<f32>(64)?;
     let (first_half, _) = both.matrix_mut(4, 16)?.split_at_row(2)?;
-    let mut plan =
-        |of_a, of_b| blas.plan(&Matmul::new(a, a.t(), y.matrix_mut(16, 16)?).scales(of_a, of_b));
+    let mut plan = |of_a: Scales, of_b: Scales| {
+        blas.matmul(&stream, Matmul::new(a, a.t(), y.matrix_mut(16, 16)?).scales(of_a, of_b))
+    };
     let (lines, invalid) = (s.matrix(2, 16)?, ErrorKind::InvalidArgument);
     let (right, rows) = (Scales::Blocks1x128(lines), Scales::RowWise(s.slice(..16)?));
 

@@ -96,7 +96,7 @@ fn f32_keeps_all_its_bits_unless_tf32_is_allowed() -> Result<()> {
 fn half_precision_accumulates_in_f32() -> Result<()> {
     // A running sum of ones stops at 2048 in f16.
     const K: usize = 4096;
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let ones = stream.upload(&[f16::ONE; K])?;
     let mut sum = stream.alloc_zeroed::<f16>(1)?;
     blas.gemm(&stream, 1.0, ones.matrix(1, K)?, ones.matrix(K, 1)?, 0.0, sum.matrix_mut(1, 1)?)?;
@@ -106,7 +106,7 @@ fn half_precision_accumulates_in_f32() -> Result<()> {
 
 #[test]
 fn inputs_of_no_depth_only_scale_the_output() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let empty = stream.alloc_zeroed::<f32>(0)?;
     let mut c = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
     blas.gemm(&stream, 7.0, empty.matrix(2, 0)?, empty.matrix(0, 3)?, 2.0, c.matrix_mut(2, 3)?)?;
@@ -128,7 +128,7 @@ fn products_of_reduced_precision_match_where_the_sums_fit_it() {
 #[test]
 fn the_last_terms_of_an_uneven_k_count() -> Result<()> {
     const LINE: usize = 4112;
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let last_terms = |at: usize| if at % LINE >= 4096 { bf16::ONE } else { bf16::ZERO };
     let x = stream.upload(&(0..32 * LINE).map(last_terms).collect::<Vec<_>>())?;
     for (side, k) in [(16, 4097), (32, 4097), (16, 4098), (16, 4104)] {

@@ -1,5 +1,4 @@
 use cuda_blas::{AsMatrix, AsMatrixMut, Complex, ErrorKind, GemmInput, Layout, Result};
-use cuda_driver::Enqueue;
 use half::{bf16, f16};
 
 use crate::operand::{Number, Shape, scaled, shape};
@@ -55,18 +54,18 @@ fn grouped_products_match_in_every_layout() {
 #[test]
 fn a_graph_keeps_the_addresses_of_more_products_than_one_call_takes() -> Result<()> {
     const COUNT: usize = 1030;
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let numbers: Vec<_> = (0..COUNT).map(|i| i as f32).collect();
     let (x, mut factor) = (stream.upload(&numbers)?, stream.alloc_zeroed::<f32>(1)?);
     let mut y = stream.alloc_zeroed::<f32>(COUNT)?;
-    let graph = stream.context().capture(|capture| {
+    let (graph, ()) = stream.capture(&stream.context().graph_pool(), || {
         let (mut rest, mut products) = (y.matrix_mut(COUNT, 1)?, Vec::new());
         for i in 0..COUNT {
             let first;
             (first, rest) = rest.split_at_row(1)?;
             products.push((x.slice(i..)?.matrix(1, 1)?, factor.matrix(1, 1)?, first));
         }
-        blas.gemm_grouped(capture, 1.0, 0.0, products)
+        blas.gemm_grouped(&stream, 1.0, 0.0, products)
     })?;
     stream.fill(&mut factor, 2.0)?;
     stream.replay(&graph)?;
@@ -77,12 +76,12 @@ fn a_graph_keeps_the_addresses_of_more_products_than_one_call_takes() -> Result<
 #[test]
 fn a_replay_on_another_thread_leaves_the_addresses_of_a_later_call_alone() -> Result<()> {
     const ROUNDS: usize = 3000;
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (ctx, ones) = (stream.context(), stream.upload(&[1.0_f32])?);
     let (one, mut replayed) = (ones.matrix(1, 1)?, stream.alloc_zeroed::<f32>(2)?);
-    let graph = ctx.capture(|capture| {
+    let (graph, ()) = stream.capture(&ctx.graph_pool(), || {
         let (first, second) = replayed.matrix_mut(2, 1)?.split_at_row(1)?;
-        blas.gemm_grouped(capture, 1.0, 0.0, [(one, one, first), (one, one, second)])
+        blas.gemm_grouped(&stream, 1.0, 0.0, [(one, one, first), (one, one, second)])
     })?;
     let (other, mut counts) = (ctx.stream()?, stream.alloc_zeroed::<f32>(2)?);
     std::thread::scope(|scope| {
@@ -98,7 +97,7 @@ fn a_replay_on_another_thread_leaves_the_addresses_of_a_later_call_alone() -> Re
 
 #[test]
 fn one_wrong_shape_changes_no_output() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (x, mut y) = (stream.upload(&[1.0_f32; 4])?, stream.alloc_zeroed::<f32>(8)?);
     let (square, row) = (x.matrix(2, 2)?, x.matrix_with(Layout::row_major(1, 2))?);
     let (top, bottom) = y.matrix_mut(4, 2)?.split_at_row(2)?;

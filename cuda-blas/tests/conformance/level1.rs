@@ -1,5 +1,4 @@
-use cuda_blas::{Field, Half, Result};
-use cuda_driver::Enqueue;
+use cuda_blas::{Field, Float, Result};
 
 use crate::operand::{Number, Value, scaled};
 use crate::{Bench, bench, for_fields, for_seeds};
@@ -92,15 +91,15 @@ fn iamax_finds_the_first_largest<T: Field + Number>(bench: &mut Bench) -> Result
 
 #[test]
 fn a_graph_sees_new_scalars_and_finds_a_new_largest() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let x = stream.upload(&[1.0_f32, 0.0, -1.0])?;
     let base = stream.upload(&[1.0_f32, 1.5, 1.0])?;
     let (mut y, mut alpha) = (stream.alloc_zeroed::<f32>(3)?, stream.alloc_zeroed::<f32>(1)?);
     let mut index = stream.alloc_zeroed::<u64>(1)?;
-    let graph = stream.context().capture(|capture| {
-        blas.copy(capture, &base, &mut y)?;
-        blas.axpy(capture, &alpha, &x, &mut y)?;
-        blas.iamax_into(capture, &y, &mut index)
+    let (graph, ()) = stream.capture(&stream.context().graph_pool(), || {
+        blas.copy(&stream, &base, &mut y)?;
+        blas.axpy(&stream, &alpha, &x, &mut y)?;
+        blas.iamax_into(&stream, &y, &mut index)
     })?;
     for (factor, expected) in [(1.0, 0), (0.0, 1), (-1.0, 2)] {
         stream.fill(&mut alpha, factor)?;
@@ -110,17 +109,16 @@ fn a_graph_sees_new_scalars_and_finds_a_new_largest() -> Result<()> {
     Ok(())
 }
 
-fn half_routines_match<T: Half + Number>(bench: &mut Bench) -> Result<()> {
+fn half_routines_match<T: Float<Scalar = f32, Norm = T> + Number>(bench: &mut Bench) -> Result<()> {
     let n = bench.size();
     let (x, mut y) = (bench.vector::<T>(n)?, bench.vector::<T>(n)?);
     let Bench { stream, blas, rng } = bench;
     let (dot, squares) =
         (x.values().t().dot(&y.values())[(0, 0)], x.values().mapv(|x| x * x).sum());
     let mut results = stream.upload(&[T::padding(); 2])?;
-    blas.dot_half_into(stream, x.vector()?, y.vector()?, results.slice_mut(..1)?)?;
-    blas.nrm2_half_into(stream, x.vector()?, results.slice_mut(1..)?)?;
-    let waited =
-        [blas.dot_half(stream, x.vector()?, y.vector()?)?, blas.nrm2_half(stream, x.vector()?)?];
+    blas.dot_into(stream, x.vector()?, y.vector()?, results.slice_mut(..1)?)?;
+    blas.nrm2_into(stream, x.vector()?, results.slice_mut(1..)?)?;
+    let waited = [blas.dot(stream, x.vector()?, y.vector()?)?, blas.nrm2(stream, x.vector()?)?];
     for results in [stream.download(&results)?, waited.to_vec()] {
         assert_eq!(results[0].value(), dot);
         assert!((results[1].value().re - squares.re.sqrt()).abs() <= squares.re.sqrt() / 128.0);
@@ -128,10 +126,10 @@ fn half_routines_match<T: Half + Number>(bench: &mut Bench) -> Result<()> {
 
     let alpha = f32::random(rng);
     let on_device = stream.upload(&[alpha])?;
-    blas.scal_half(stream, alpha, y.vector_mut()?)?;
-    blas.axpy_half(stream, &on_device, x.vector()?, y.vector_mut()?)?;
-    blas.scal_half(stream, &on_device, y.vector_mut()?)?;
-    blas.axpy_half(stream, alpha, x.vector()?, y.vector_mut()?)?;
+    blas.scal(stream, alpha, y.vector_mut()?)?;
+    blas.axpy(stream, &on_device, x.vector()?, y.vector_mut()?)?;
+    blas.scal(stream, &on_device, y.vector_mut()?)?;
+    blas.axpy(stream, alpha, x.vector()?, y.vector_mut()?)?;
     y.assert_is(stream, scaled(alpha, scaled(alpha, y.values() + x.values()) + x.values()));
     Ok(())
 }

@@ -86,7 +86,7 @@ fn geam_matches<T: Field + Number>(bench: &mut Bench) -> Result<()> {
 
 #[test]
 fn a_step_of_blocked_cholesky_runs_within_one_buffer() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     // The leading 2x2 block is factored already, and the 9s must stay.
     let mut a = stream.upload(&[2.0, 9.0, 9.0, 1.0, 1.0, 9.0, 6.0, 5.0, 29.0])?;
     let (top, bottom) = a.matrix_mut(3, 3)?.split_at_row(2)?;
@@ -101,7 +101,7 @@ fn a_step_of_blocked_cholesky_runs_within_one_buffer() -> Result<()> {
 
 #[test]
 fn herk_that_adds_nothing_leaves_even_the_diagonal_alone() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let values = [Complex::new(1.0_f32, 2.0); 4];
     let (a, mut c) = (stream.upload(&values)?, stream.upload(&values)?);
     for (alpha, k) in [(0.0, 2), (3.0, 0)] {

@@ -74,12 +74,9 @@ where
         matmul = matmul.activation(activation);
     }
     if rng.u8(..10) == 0 {
-        let mut plan = blas.plan(&matmul)?;
-        blas.autotune(stream, &mut plan, &matmul)?;
-        blas.matmul_with(stream, &mut plan, matmul)?;
-    } else {
-        blas.matmul(stream, matmul)?;
+        blas.autotune(stream, &matmul)?;
     }
+    blas.matmul(stream, matmul)?;
     let tolerance = if activation == Some(Activation::Gelu) { 1e-2 } else { 0.0 };
     d.assert_near(stream, &expected, tolerance);
     Ok(())
@@ -108,8 +105,7 @@ fn integer_products_match() {
         let b = bench.operand::<i8>(ordered(false, shape(k, n)))?;
         let mut d = bench.operand::<i32>(Shape { multiple: 16, ..shape(m, n) })?;
         let matmul = Matmul::new(a.matrix()?, b.matrix()?, d.matrix_mut()?).accumulate(1);
-        let mut plan = bench.blas.plan(&matmul)?;
-        bench.blas.matmul_with(&bench.stream, &mut plan, matmul)?;
+        bench.blas.matmul(&bench.stream, matmul)?;
         d.assert_is(&bench.stream, a.values().dot(&b.values()) + d.values());
         Ok(())
     });
@@ -143,7 +139,7 @@ fn integer_products_match_with_any_size_and_scalars() {
 
 #[test]
 fn with_no_depth_an_infinite_alpha_leaves_the_output_scaled_by_beta() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (empty, factors) = (stream.alloc_zeroed::<f32>(0)?, stream.upload(&[f32::INFINITY, 2.0])?);
     let (a, b, mut d) = (empty.matrix(4, 0)?, empty.matrix(0, 8)?, stream.upload(&[1.0_f32; 32])?);
     let on_host = Matmul::new(a, b, d.matrix_mut(4, 8)?).alpha(f32::INFINITY).accumulate(2.0);
@@ -158,7 +154,7 @@ fn with_no_depth_an_infinite_alpha_leaves_the_output_scaled_by_beta() -> Result<
 #[test]
 fn a_depth_just_past_a_power_of_two_is_summed_to_its_end() -> Result<()> {
     const K: usize = 4097;
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let ones = stream.upload(&vec![f16::ONE; 8 * (K + 7)])?;
     let a = ones.matrix_with(Layout::row_major(8, K).leading_dimension(K + 7))?;
     let mut d = stream.alloc_zeroed::<f32>(64)?;
@@ -171,22 +167,18 @@ fn a_depth_just_past_a_power_of_two_is_summed_to_its_end() -> Result<()> {
 
 #[test]
 fn one_plan_serves_other_buffers_and_a_graph_that_outlives_it() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let ones = stream.upload(&[1.0_f32; 16])?;
     let biases = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0])?;
     let mut outputs = [stream.alloc_zeroed::<f32>(4)?, stream.alloc_zeroed(4)?];
-    let graph = stream.context().capture(|capture| {
-        let mut shared = None;
+    let (graph, ()) = stream.capture(&stream.context().graph_pool(), || {
         for (i, output) in outputs.iter_mut().enumerate() {
             let layer =
                 Matmul::new(ones.matrix(1, 4)?, ones.matrix(4, 4)?, output.matrix_mut(1, 4)?)
                     .bias(biases.slice(4 * i..4 * i + 4)?);
-            if shared.is_none() {
-                shared = Some(blas.plan(&layer)?);
-            }
-            blas.matmul_with(capture, shared.as_mut().unwrap(), layer)?;
+            blas.matmul(&stream, layer)?;
         }
-        Ok::<_, cuda_blas::Error>(())
+        Ok(())
     })?;
     drop((blas, biases, ones));
     stream.replay(&graph)?;
@@ -200,37 +192,15 @@ fn autotune_leaves_an_accumulating_output_alone() -> Result<()> {
     let mut bench = bench()?;
     let all = Shape { multiple: 4, ..shape(16, 16) };
     let (a, mut d) = (bench.operand::<f32>(all)?, bench.operand::<f32>(all)?);
-    let Bench { stream, mut blas, .. } = bench;
+    let Bench { stream, blas, .. } = bench;
     let matmul = Matmul::new(a.matrix()?, a.matrix()?, d.matrix_mut()?).accumulate(1.0);
-    let mut plan = blas.plan(&matmul)?;
-    assert!(blas.autotune(&stream, &mut plan, &matmul)?.fastest().is_some());
+    assert!(blas.autotune(&stream, &matmul)?.fastest().is_some());
     a.assert_is(&stream, a.values());
     d.assert_is(&stream, d.values());
 
     let matmul = Matmul::new(a.matrix()?, a.matrix()?, d.matrix_mut()?).accumulate(1.0);
-    blas.matmul_with(&stream, &mut plan, matmul)?;
+    blas.matmul(&stream, matmul)?;
     d.assert_is(&stream, a.values().dot(&a.values()) + d.values());
-    Ok(())
-}
-
-#[test]
-fn a_plan_refuses_what_it_was_not_made_for() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
-    let (x, mut y) = (stream.alloc_zeroed::<f32>(20)?, stream.alloc_zeroed::<f32>(16)?);
-    let (square, halves) = (x.matrix(4, 4)?, x.view().cast::<f16>()?.matrix(4, 4)?);
-    let mut plan = blas.plan(&Matmul::new(square, square, y.matrix_mut(4, 4)?))?;
-    let invalid = ErrorKind::InvalidArgument;
-
-    let other = Matmul::new(x.matrix(2, 4)?, square, y.matrix_mut(2, 4)?);
-    assert_refused(blas.matmul_with(&stream, &mut plan, other), invalid, &["4x4", "2x4"]);
-    let other = Matmul::new(square.t(), square, y.matrix_mut(4, 4)?);
-    assert_refused(blas.matmul_with(&stream, &mut plan, other), invalid, &["column-major"]);
-    let other = Matmul::new(halves, halves, y.matrix_mut(4, 4)?);
-    assert_refused(blas.matmul_with(&stream, &mut plan, other), invalid, &["f16"]);
-    let other = Matmul::new(square, square, y.matrix_mut(4, 4)?).bias(x.slice(..4)?);
-    assert_refused(blas.autotune(&stream, &mut plan, &other), invalid, &["bias"]);
-    let other = Matmul::new(x.slice(1..)?.matrix(4, 4)?, square, y.matrix_mut(4, 4)?);
-    assert_refused(blas.matmul_with(&stream, &mut plan, other), invalid, &["16 bytes", "only 4"]);
     Ok(())
 }
 
@@ -241,26 +211,29 @@ fn a_bias_or_an_addend_that_does_not_fit_is_refused() -> Result<()> {
     let (a, b) = (x.matrix(2, 4)?, x.matrix(4, 4)?);
 
     let wrong = Matmul::new(a, b, y.matrix_mut(2, 4)?).bias(x.slice(..2)?);
-    assert_refused(blas.plan(&wrong), ErrorKind::InvalidArgument, &["4 elements, not 2"]);
+    assert_refused(blas.matmul(&stream, wrong), ErrorKind::InvalidArgument, &["4 elements, not 2"]);
     let wrong = Matmul::new(a, b, y.matrix_mut(4, 2)?.t()).bias(x.slice(..4)?);
-    assert_refused(blas.plan(&wrong), ErrorKind::Unsupported, &["row-major", "column_bias"]);
+    assert_refused(
+        blas.matmul(&stream, wrong),
+        ErrorKind::Unsupported,
+        &["row-major", "column_bias"],
+    );
     let wrong = Matmul::new(a, b, y.matrix_mut(2, 4)?).plus(1.0, x.matrix(4, 2)?.t());
-    assert_refused(blas.plan(&wrong), ErrorKind::InvalidArgument, &["same shape and order"]);
+    assert_refused(
+        blas.matmul(&stream, wrong),
+        ErrorKind::InvalidArgument,
+        &["same shape and order"],
+    );
     Ok(())
 }
 
 #[test]
-fn a_plan_takes_any_operands_as_aligned_as_its_least_aligned_one() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+fn one_form_runs_with_operands_of_any_alignment() -> Result<()> {
+    let Bench { stream, blas, .. } = bench()?;
     let (x, mut y) = (stream.upload(&[1.0_f32; 20])?, stream.alloc_zeroed::<f32>(16)?);
     let (even, odd) = (x.matrix(4, 4)?, x.slice(1..)?.matrix(4, 4)?);
-    let mut plan = blas.plan(&Matmul::new(odd, even, y.matrix_mut(4, 4)?).accumulate(1.0))?;
-    for (a, b) in [(odd, even), (even, odd), (odd, odd), (even, even)] {
-        blas.matmul_with(
-            &stream,
-            &mut plan,
-            Matmul::new(a, b, y.matrix_mut(4, 4)?).accumulate(1.0),
-        )?;
+    for (a, b) in [(even, even), (odd, even), (even, odd), (odd, odd)] {
+        blas.matmul(&stream, Matmul::new(a, b, y.matrix_mut(4, 4)?).accumulate(1.0))?;
     }
     assert_eq!(stream.download(&y)?, [16.0; 16]);
     Ok(())

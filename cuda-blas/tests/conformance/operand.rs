@@ -192,7 +192,7 @@ impl<T: Number> Operand<T> {
             self.host[place] =
                 T::from_value(self.seen(element(r, c, self.seen(self.host[place].value()))));
         }
-        Ok(stream.upload_into(&self.host, &mut self.buffer)?)
+        stream.upload_into(&self.host, &mut self.buffer)
     }
 
     /// Fills what is outside `triangle` with NaN, and gives the symmetric or Hermitian matrix that

@@ -1,37 +1,34 @@
-use cuda_blas::{AsMatrix, AsMatrixMut, Blas, Plan, Result};
-use cuda_driver::{Buffer, Enqueue};
+use cuda_blas::{AsMatrix, AsMatrixMut, Blas, Result};
+use cuda_driver::{Buffer, Stream};
 
 use crate::{Bench, bench};
 
 const N: usize = 24;
 
 /// Fills `c` with `N` times the square of what `a` is filled with.
-fn square(
-    blas: &mut Blas,
-    queue: &impl Enqueue,
-    a: &Buffer<f32>,
-    c: &mut Buffer<f32>,
-) -> Result<()> {
-    blas.gemm(queue, 1.0, a.matrix(N, N)?, a.matrix(N, N)?, 0.0, c.matrix_mut(N, N)?)
+fn square(blas: &Blas, stream: &Stream, a: &Buffer<f32>, c: &mut Buffer<f32>) -> Result<()> {
+    blas.gemm(stream, 1.0, a.matrix(N, N)?, a.matrix(N, N)?, 0.0, c.matrix_mut(N, N)?)
 }
 
 #[test]
-fn a_handle_and_a_plan_have_every_auto_trait() {
-    fn check<T: Send + Sync + Unpin + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+fn a_handle_has_every_auto_trait() {
+    fn check<
+        T: Clone + Send + Sync + Unpin + std::panic::UnwindSafe + std::panic::RefUnwindSafe,
+    >() {
+    }
     check::<cuda_blas::Blas>();
-    check::<cuda_blas::Plan>();
 }
 
 #[test]
 fn routines_are_ordered_with_other_streams_and_with_drops() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (second, third) = (stream.context().stream()?, stream.context().stream()?);
     let [mut a, mut b, mut c] = [(); 3].map(|()| stream.alloc_zeroed::<f32>(N * N).unwrap());
     let mut alpha = stream.alloc_zeroed::<f32>(1)?;
     stream.fill(&mut a, 1.0)?;
-    square(&mut blas, &second, &a, &mut b)?;
+    square(&blas, &second, &a, &mut b)?;
     stream.fill(&mut a, f32::NAN)?;
-    square(&mut blas, &third, &b, &mut c)?;
+    square(&blas, &third, &b, &mut c)?;
     stream.fill(&mut alpha, 0.5)?;
     blas.scal(&second, &alpha, &mut c)?;
     drop((a, b, alpha, blas));
@@ -44,13 +41,14 @@ fn a_graph_outlives_a_workspace_change_and_the_handle() -> Result<()> {
     let Bench { stream, mut blas, .. } = bench()?;
     let other = stream.context().stream()?;
     let [mut a, mut c, mut d] = [(); 3].map(|()| stream.alloc_zeroed::<f32>(N * N).unwrap());
-    let graph = stream.context().capture(|capture| square(&mut blas, capture, &a, &mut c))?;
+    let (graph, ()) =
+        stream.capture(&stream.context().graph_pool(), || square(&blas, &stream, &a, &mut c))?;
     blas.set_workspace_size(1 << 20)?;
     assert_eq!(blas.workspace_size(), Some(1 << 20));
 
     stream.fill(&mut a, 2.0)?;
     other.replay(&graph)?;
-    square(&mut blas, &stream, &a, &mut d)?;
+    square(&blas, &stream, &a, &mut d)?;
     assert_eq!(stream.download(&c)?, stream.download(&d)?);
     drop(blas);
     stream.fill(&mut a, 3.0)?;
@@ -62,9 +60,9 @@ fn a_graph_outlives_a_workspace_change_and_the_handle() -> Result<()> {
 #[test]
 fn a_handle_moves_between_threads() -> Result<()> {
     fn assert_shareable<T: Send + Sync + 'static>() {}
-    assert_shareable::<(Blas, Plan, cuda_blas::Error)>();
+    assert_shareable::<(Blas, cuda_blas::Error)>();
 
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let x = stream.upload(&[3.0_f32, 4.0])?;
     assert_eq!(blas.asum(&stream, &x)?, 7.0);
     assert_eq!(std::thread::spawn(move || blas.dot(&stream, &x, &x)).join().unwrap()?, 25.0);
@@ -74,15 +72,15 @@ fn a_handle_moves_between_threads() -> Result<()> {
 #[test]
 fn a_raw_call_joins_the_ordering_and_may_change_the_pointer_mode() -> Result<()> {
     use cuda_sys::cublas::cublasPointerMode_t as Mode;
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let api = cuda_sys::Cublas::get()?.api();
     let (scal, set_mode) = (api.cublasSscal_v2.get()?, api.cublasSetPointerMode_v2.get()?);
     let mut x = stream.upload(&[1.0_f32, 2.0])?;
     blas.scal(&stream, 2.0, &mut x)?;
-    let (address, other) = (x.as_raw() as *mut f32, stream.context().stream()?);
+    let other = stream.context().stream()?;
     // SAFETY: the call writes the two elements of `x`.
     let statuses = unsafe {
-        blas.submit(&other, [x.view_mut().write_access()], |handle| {
+        blas.submit(&other, &mut x, |handle, address| {
             [scal(handle, 2, &3.0, address, 1), set_mode(handle, Mode::CUBLAS_POINTER_MODE_DEVICE)]
         })
     }?;
@@ -95,12 +93,12 @@ fn a_raw_call_joins_the_ordering_and_may_change_the_pointer_mode() -> Result<()>
 #[test]
 fn more_threads_than_handles_share_one_object() -> Result<()> {
     let ctx = cuda_driver::Context::new(0)?;
-    let shared = cuda_blas::SharedBlas::new(&ctx)?;
+    let shared = Blas::new(&ctx)?;
     let run = |value: f32| -> Result<()> {
         let stream = ctx.stream()?;
         let (a, mut c) = (stream.upload(&[value; N * N])?, stream.alloc_zeroed(N * N)?);
         for _ in 0..3 {
-            shared.with(&stream, |blas| square(blas, &stream, &a, &mut c))?;
+            square(&shared, &stream, &a, &mut c)?;
         }
         assert_eq!(stream.download(&c)?, [value * value * N as f32; N * N]);
         Ok(())

@@ -11,7 +11,7 @@ fn assert_invalid<T>(result: Result<T>, parts: &[&str]) {
 
 #[test]
 fn shapes_that_disagree_are_refused_and_shown() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (s, lower, left) = (&stream, Triangle::Lower, Side::Left);
     let (x, mut y) = (s.upload(&[1.0_f32; 36])?, s.upload(&[7.0_f32; 36])?);
     let (wide, square, three) = (x.matrix(2, 3)?, x.matrix(3, 3)?, x.slice(..3)?);
@@ -45,7 +45,7 @@ fn shapes_that_disagree_are_refused_and_shown() -> Result<()> {
 
 #[test]
 fn a_scalar_on_the_device_is_exactly_one_element() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (x, mut y) = (stream.upload(&[1.0_f32; 2])?, stream.upload(&[1.0_f32; 2])?);
     assert_invalid(blas.scal(&stream, &x, &mut y), &["not 2"]);
     assert_invalid(blas.scal(&stream, x.slice(..0)?, &mut y), &["not 0"]);
@@ -57,7 +57,7 @@ fn a_scalar_on_the_device_is_exactly_one_element() -> Result<()> {
 
 #[test]
 fn complex_elements_at_half_their_alignment_are_refused() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let parts = stream.upload(&[1.0_f32; 4])?;
     let odd = parts.slice(1..3)?.cast::<Complex<f32>>()?;
     let mut even = stream.upload(&[Complex::<f32>::ONE])?;
@@ -70,7 +70,7 @@ fn complex_elements_at_half_their_alignment_are_refused() -> Result<()> {
 
 #[test]
 fn integer_inputs_off_a_multiple_of_four_are_refused() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (x, mut y) = (stream.upload(&[1_i8; 32])?, stream.alloc_zeroed::<i32>(16)?);
     let square = x.matrix(4, 4)?;
     let padded = x.matrix_with(Layout::row_major(4, 4).leading_dimension(5))?;

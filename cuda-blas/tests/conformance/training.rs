@@ -76,11 +76,10 @@ where
         3 => (matmul.bias_gradient_of_a(&mut bias), Some(a.values()), 1),
         _ => (matmul.bias_gradient_of_b(&mut bias), Some(b.values()), 0),
     };
-    let mut plan = blas.plan(&matmul)?;
     if rng.u8(..20) == 0 {
-        blas.autotune(stream, &mut plan, &matmul)?;
+        blas.autotune(stream, &matmul)?;
     }
-    blas.matmul_with(stream, &mut plan, matmul)?;
+    blas.matmul(stream, matmul)?;
 
     let tolerance = match activation {
         Some(Activation::Gelu) if size_of::<D>() == 2 => 1e-2,
@@ -118,20 +117,20 @@ fn a_preactivation_or_a_gradient_that_does_not_fit_is_refused() -> Result<()> {
     let [x, mut y, mut z] = [(); 3].map(|()| stream.alloc_zeroed::<f32>(16).unwrap());
     let (a, b, invalid) = (x.matrix(2, 4)?, x.matrix(4, 4)?, ErrorKind::InvalidArgument);
     let wrong = Matmul::new(a, b, y.matrix_mut(2, 4)?).save_preactivation(z.matrix_mut(4, 2)?.t());
-    assert_refused(blas.plan(&wrong), invalid, &["preactivation", "order"]);
+    assert_refused(blas.matmul(&stream, wrong), invalid, &["preactivation", "order"]);
     let wrong = Matmul::new(a, b, y.matrix_mut(2, 4)?).bias_gradient_of_a(z.slice_mut(..4)?);
-    assert_refused(blas.plan(&wrong), invalid, &["2 elements", "gradient of 4"]);
+    assert_refused(blas.matmul(&stream, wrong), invalid, &["2 elements", "gradient of 4"]);
     let pair = y.matrix_mut_with(Layout::row_major(2, 4).batched(2, 8))?;
     let wrong = Matmul::new(a, b, pair).bias_gradient(z.slice_mut(..4)?);
-    assert_refused(blas.plan(&wrong), invalid, &["single product"]);
+    assert_refused(blas.matmul(&stream, wrong), invalid, &["single product"]);
     let wrong = Matmul::new(a, b, y.matrix_mut(2, 4)?).device_factors(&x, &x);
-    assert_refused(blas.plan(&wrong), invalid, &["one element, not 16"]);
+    assert_refused(blas.matmul(&stream, wrong), invalid, &["one element, not 16"]);
     Ok(())
 }
 
 #[test]
 fn a_saved_preactivation_and_the_gradients_are_rounded_once() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let all = |value: f32, len| stream.upload(&vec![f16::from_f32(value); len]);
     // The product is 65,536, which overflows f16 until the bias is added.
     let (x, bias, mut y, mut z) =

@@ -91,10 +91,10 @@ fn rows_diagonals_and_steps_pick_their_elements() {
         let (rows, columns) = (bench.size() + 1, bench.size());
         let operand = bench.operand::<f64>(shape(rows, columns))?;
         let Bench { stream, blas, rng } = bench;
-        let mut read = |vector: Vector<'_, f64>| -> Result<Vec<f64>> {
+        let read = |vector: Vector<'_, f64>| -> Result<Vec<f64>> {
             let mut dense = stream.alloc_zeroed(vector.len())?;
             blas.copy(stream, vector, &mut dense)?;
-            Ok(stream.download(&dense)?)
+            stream.download(&dense)
         };
         let (matrix, values) = (operand.matrix()?, operand.values().mapv(|x| x.re));
         let (row, step) = (rng.usize(..rows), rng.usize(1..4));
@@ -147,7 +147,7 @@ fn a_layout_from_strides_has_the_tensors_elements_or_none_could() {
 
 #[test]
 fn one_row_takes_any_leading_dimension_and_a_batch_may_be_broadcast() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let (x, mut y) = (stream.upload(&[1.0_f32, 2.0, 3.0, 4.0])?, stream.alloc_zeroed::<f32>(6)?);
     for leading in [0, 1, 5, usize::MAX] {
         let row = x.matrix_with(Layout::row_major(1, 4).leading_dimension(leading))?;
@@ -161,16 +161,16 @@ fn one_row_takes_any_leading_dimension_and_a_batch_may_be_broadcast() -> Result<
 
 #[test]
 fn a_raw_call_finds_the_elements_of_a_view() -> Result<()> {
-    let Bench { stream, mut blas, .. } = bench()?;
+    let Bench { stream, blas, .. } = bench()?;
     let copy = cuda_sys::Cublas::get()?.api().cublasScopy_v2.get()?;
     let mut numbers = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
     let (left, mut right) = numbers.matrix_mut(2, 3)?.split_at_column(2)?;
     let x = left.view().column(1)?;
-    let (from, to) = (x.as_raw() as *const f32, right.as_raw() as *mut f32);
     let (incx, incy) = (x.increment() as i32, right.layout().strides()[1] as i32);
-    let accesses = [x.read_access(), right.write_access()];
     // SAFETY: the call reads one column and writes another.
-    let status = unsafe { blas.submit(&stream, accesses, |h| copy(h, 2, from, incx, to, incy)) }?;
+    let status = unsafe {
+        blas.submit(&stream, (x, &mut right), |h, (from, to)| copy(h, 2, from, incx, to, incy))
+    }?;
     assert_eq!((status.0, stream.download(&numbers)?), (0, vec![1.0, 2.0, 2.0, 4.0, 5.0, 5.0]));
     Ok(())
 }

@@ -77,18 +77,18 @@ fn install_real_descriptors(file: &Path) {
     unsafe { Cublas::install(cublas::Api::load(resolve), cublaslt::Api::load(resolve)) }.unwrap();
 }
 
-fn batched_with_epilogue(blas: &mut Blas, stream: &Stream) -> Result<()> {
+fn batched_with_epilogue(blas: &Blas, stream: &Stream) -> Result<()> {
     let (x, mut y) = (stream.alloc_zeroed::<bf16>(512)?, stream.alloc_zeroed::<bf16>(512)?);
     let pair = Layout::row_major(16, 16).batched(2, 256);
     let (a, b, d) = (x.matrix_with(pair)?, x.matrix(16, 16)?.t(), y.matrix_mut_with(pair)?);
     blas.matmul(stream, Matmul::new(a, b, d).bias(x.slice(..16)?).activation(Activation::Relu))
 }
 
-fn scaled_fp8(blas: &mut Blas, stream: &Stream) -> Result<()> {
+fn scaled_fp8(blas: &Blas, stream: &Stream) -> Result<()> {
     let (x, mut y) = (stream.alloc_zeroed::<F8E4M3>(256)?, stream.alloc_zeroed::<F8E4M3>(256)?);
     let (scale, mut amax) = (stream.alloc_zeroed::<f32>(1)?, stream.alloc_zeroed::<f32>(1)?);
     let matmul = Matmul::new(x.matrix(16, 16)?, x.matrix(16, 16)?.t(), y.matrix_mut(16, 16)?)
-        .input_scales(&scale, &scale)
+        .scales(&scale, &scale)
         .output_scale(&scale)
         .amax(&mut amax)
         .activation(Activation::Gelu)
@@ -96,7 +96,7 @@ fn scaled_fp8(blas: &mut Blas, stream: &Stream) -> Result<()> {
     blas.matmul(stream, matmul)
 }
 
-fn row_and_block_scales(blas: &mut Blas, stream: &Stream) -> Result<()> {
+fn row_and_block_scales(blas: &Blas, stream: &Stream) -> Result<()> {
     let (x, mut y) = (stream.alloc_zeroed::<F8E4M3>(256)?, stream.alloc_zeroed::<bf16>(256)?);
     let (a, scales) = (x.matrix(16, 16)?, stream.alloc_zeroed::<f32>(16)?);
     let (rows, lines) =
@@ -108,7 +108,7 @@ fn row_and_block_scales(blas: &mut Blas, stream: &Stream) -> Result<()> {
 }
 
 /// A refused attribute would send a product by another route, so the epilogue is read back.
-fn training(blas: &mut Blas, stream: &Stream) -> Result<Vec<Epilogue>> {
+fn training(blas: &Blas, stream: &Stream) -> Result<Vec<Epilogue>> {
     let [x, mut y, mut z] = [(); 3].map(|()| stream.alloc_zeroed::<bf16>(256).unwrap());
     let (a, one, mut sums) = (x.matrix(16, 16)?, stream.upload(&[1.0])?, stream.alloc_zeroed(16)?);
     let gelu = Activation::Gelu;
@@ -132,10 +132,10 @@ fn assert_accepts(install: &str, major: u32, fp8: Result<(), ErrorKind>) -> Resu
     let Some(folder) = own_process(install) else { return Ok(()) };
     install_real_descriptors(&folder.join(format!("lib/libcublasLt.so.{major}")));
     let ctx = Context::new(0)?;
-    let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
-    batched_with_epilogue(&mut blas, &stream)?;
-    assert_eq!(scaled_fp8(&mut blas, &stream).map_err(|error| error.kind()), fp8);
-    let scales = row_and_block_scales(&mut blas, &stream).map_err(|error| error.kind());
+    let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
+    batched_with_epilogue(&blas, &stream)?;
+    assert_eq!(scaled_fp8(&blas, &stream).map_err(|error| error.kind()), fp8);
+    let scales = row_and_block_scales(&blas, &stream).map_err(|error| error.kind());
     assert_eq!(scales, if major >= 12 { Ok(()) } else { Err(ErrorKind::Unsupported) });
     let fused = [
         Epilogue::CUBLASLT_EPILOGUE_GELU_AUX,
@@ -150,7 +150,7 @@ fn assert_accepts(install: &str, major: u32, fp8: Result<(), ErrorKind>) -> Resu
     if fp8.is_ok() {
         expected[..count].copy_from_slice(&fused[..count]);
     }
-    assert_eq!(training(&mut blas, &stream)?, expected);
+    assert_eq!(training(&blas, &stream)?, expected);
     Ok(())
 }
 

@@ -56,9 +56,8 @@ fn a_steady_matmul_is_the_context_check_and_one_call() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let mut job = Job::new(&stream)?;
-        let mut plan = job.plan()?;
-        job.matmul(&stream, &mut plan)?;
-        let calls = calls_of(sim, || without_allocating(|| job.matmul(&stream, &mut plan)))?;
+        job.matmul(&stream)?;
+        let calls = calls_of(sim, || without_allocating(|| job.matmul(&stream)))?;
         assert_eq!(calls, ["cuCtxGetCurrent", "cublasLtMatmul"]);
         job.check(&stream)
     });
@@ -69,7 +68,7 @@ fn matmul_plans_once_for_each_form_alignment_and_setting() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let Job { mut blas, ones, mut output } = Job::new(&stream)?;
-        let mut searches = |blas: &mut cuda_blas::Blas, offset: usize| -> Result<bool> {
+        let mut searches = |blas: &cuda_blas::Blas, offset: usize| -> Result<bool> {
             let a = ones.slice(offset..)?.matrix(4, 4)?;
             let matmul = Matmul::new(a, a, output.matrix_mut(4, 4)?);
             let calls = calls_of(sim, || blas.matmul(&stream, matmul))?;
@@ -77,12 +76,12 @@ fn matmul_plans_once_for_each_form_alignment_and_setting() {
             Ok(calls != ["cuCtxGetCurrent", "cublasLtMatmul"])
         };
         for (offset, is_new) in [(0, true), (4, false), (1, true), (0, false), (3, false)] {
-            assert_eq!(searches(&mut blas, offset)?, is_new, "offset {offset}");
+            assert_eq!(searches(&blas, offset)?, is_new, "offset {offset}");
         }
         blas.allow_tf32(true);
-        assert!(searches(&mut blas, 0)?);
+        assert!(searches(&blas, 0)?);
         blas.set_workspace_size(0)?;
-        assert!(searches(&mut blas, 0)? && !searches(&mut blas, 0)?);
+        assert!(searches(&blas, 0)? && !searches(&blas, 0)?);
         Ok(())
     });
 }
@@ -90,14 +89,14 @@ fn matmul_plans_once_for_each_form_alignment_and_setting() {
 /// Runs `forms` products of this depth in turn, and counts the plans that each round makes.
 fn plans_made(sim: &Simulator, ctx: &Context, forms: usize, k: usize) -> Result<[usize; 3]> {
     let stream = ctx.stream()?;
-    let Job { mut blas, ones, mut output } = Job::new(&stream)?;
+    let Job { blas, ones, mut output } = Job::new(&stream)?;
     let mut round = || {
         let calls = calls_of(sim, || {
             // The forms differ in the leading dimension of one row, so each is quick to compute.
             (1..=forms).try_for_each(|leading| {
                 let a = ones.matrix_with(Lines::row_major(1, k).leading_dimension(leading))?;
                 blas.matmul(&stream, Matmul::new(a, ones.matrix(k, 1)?, output.matrix_mut(1, 1)?))?;
-                Ok(stream.synchronize()?)
+                stream.synchronize()
             })
         })?;
         Ok::<_, cuda_blas::Error>(
@@ -130,48 +129,16 @@ fn a_cycle_just_past_the_bound_on_plans_mostly_hits() {
 }
 
 #[test]
-fn a_kept_plan_is_found_without_allocating() {
-    simulate(Config::new(), |sim, ctx| {
-        let stream = ctx.stream()?;
-        let mut job = Job::new(&stream)?;
-        let mut run = || job.fused().and_then(|(blas, matmul)| blas.matmul(&stream, matmul));
-        run()?;
-        let calls = calls_of(sim, || without_allocating(run))?;
-        assert_eq!(calls, ["cuCtxGetCurrent", "cublasLtMatmul"]);
-        Ok(())
-    });
-}
-
-#[test]
 fn an_empty_output_makes_no_call() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
-        let Job { mut blas, ones, mut output } = Job::new(&stream)?;
+        let Job { blas, ones, mut output } = Job::new(&stream)?;
         let calls = calls_of(sim, || {
             let (a, b) = (ones.matrix(0, 3)?, ones.matrix(3, 2)?);
             blas.gemm(&stream, 1.0, a, b, 0.0, output.matrix_mut(0, 2)?)?;
             blas.scal(&stream, 2.0, output.slice_mut(..0)?)
         })?;
         assert!(calls.is_empty(), "{calls:?}");
-        Ok(())
-    });
-}
-
-#[test]
-fn two_handles_overlap_on_two_streams_and_one_does_not() {
-    simulate(Config::new(), |sim, ctx| {
-        let (first, second) = (ctx.stream()?, ctx.stream()?);
-        let (mut one, mut other) = (Job::new(&first)?, Job::new(&second)?);
-        let mut spare = second.alloc_zeroed(crate::N * crate::N)?;
-        ctx.synchronize()?;
-        sim.start_log();
-        one.gemm(&first)?;
-        other.gemm(&second)?;
-        std::mem::swap(&mut one.output, &mut spare);
-        one.gemm(&second)?;
-        let log = sim.take_log();
-        let gemms: Vec<_> = log.iter().filter(|call| call.name() == "cublasSgemm_v2").collect();
-        assert!(gemms[0].may_overlap(gemms[1]) && gemms[0].happens_before(gemms[2]));
         Ok(())
     });
 }
@@ -201,7 +168,7 @@ fn a_group_is_one_call_where_cublas_has_one() {
 fn complex_routines_copy_nothing_when_all_is_in_one_order() {
     use cuda_blas::{Blas, Complex, Side, Triangle::Lower};
     simulate(Config::new(), |sim, ctx| {
-        let (s, mut blas, one) = (&ctx.stream()?, Blas::new(ctx)?, Complex::<f32>::ONE);
+        let (s, blas, one) = (&ctx.stream()?, Blas::new(ctx)?, Complex::<f32>::ONE);
         let (x, mut y) = (s.upload(&[one; 4])?, s.upload(&[one; 4])?);
         for layout in [Lines::row_major(2, 2), Lines::column_major(2, 2)] {
             let (a, mut c) = (x.matrix_with(layout)?, y.matrix_mut_with(layout)?);

@@ -16,10 +16,10 @@ use crate::{Job, calls_of, simulate};
 pub(crate) fn on(
     (major, minor): (u8, u8),
     device: (u8, u8),
-    body: impl FnOnce(&Simulator, &Stream, &mut Blas) -> Result<()>,
+    body: impl FnOnce(&Simulator, &Stream, &Blas) -> Result<()>,
 ) {
     let config = Config::new().cublas_version(major, minor).compute_capability(device.0, device.1);
-    simulate(config, |sim, ctx| body(sim, &ctx.stream()?, &mut Blas::new(ctx)?));
+    simulate(config, |sim, ctx| body(sim, &ctx.stream()?, &Blas::new(ctx)?));
 }
 
 pub(crate) const HOPPER: (u8, u8) = (9, 0);
@@ -37,7 +37,7 @@ pub(crate) fn count(calls: &[&str], prefix: &str) -> usize {
 }
 
 fn fp8_ones(stream: &Stream) -> Result<Buffer<F8E4M3>> {
-    Ok(stream.upload(&[F8E4M3::from_f32(1.0); 512])?)
+    stream.upload(&[F8E4M3::from_f32(1.0); 512])
 }
 
 fn gelu(x: f64) -> f64 {
@@ -55,8 +55,7 @@ fn a_split_that_loses_the_end_of_k_is_neither_planned_nor_tuned() {
             blas.matmul(stream, Matmul::new(a, a.t(), d.matrix_mut(4, 4)?))?;
             assert_eq!(stream.download(&d)?, [k as f32; 16]);
             let matmul = Matmul::new(a, a.t(), d.matrix_mut(4, 4)?);
-            let mut plan = blas.plan(&matmul)?;
-            assert_eq!(blas.autotune(stream, &mut plan, &matmul)?.times().len(), candidates);
+            assert_eq!(blas.autotune(stream, &matmul)?.times().len(), candidates);
             Ok(())
         });
     }
@@ -77,12 +76,11 @@ fn a_line_of_two_gibibytes_avoids_algorithm_66() {
 fn algorithm_66_is_passed_over_where_another_kernel_could_spoil_it() {
     on((12, 9), (10, 0), |_, stream, _| {
         let mut job = Job::new(stream)?;
-        let mut plan = job.plan()?;
-        let (blas, matmul) = job.fused()?;
-        blas.autotune(stream, &mut plan, &matmul)?;
-        job.matmul(stream, &mut plan)?;
+        job.matmul(stream)?;
         job.check(stream)?;
-        job.fused().and_then(|(blas, matmul)| blas.matmul(stream, matmul))?;
+        let (blas, matmul) = job.fused()?;
+        blas.autotune(stream, &matmul)?;
+        job.matmul(stream)?;
         job.check(stream)
     });
 }
@@ -102,12 +100,12 @@ fn fp8_takes_any_layout_on_blackwell() {
 fn a_decode_step_is_right_on_every_profile() {
     for profile in [Profile::Cuda11_0, Profile::Cuda11_8, Profile::Cuda12_4, Profile::Cuda13] {
         simulate(Config::new().profile(profile), |_, ctx| {
-            let (stream, mut blas) = (ctx.stream()?, Blas::new(ctx)?);
+            let (stream, blas) = (ctx.stream()?, Blas::new(ctx)?);
             let (x, bias) =
                 (stream.upload(&[0.5_f32; 8])?, stream.upload(&[-3.0, -1.0, 0.0, 2.0])?);
             for activation in [None, Some(Activation::Relu), Some(Activation::Gelu)] {
                 let mut y = stream.upload(&[1.0_f32; 4])?;
-                let graph = ctx.capture(|capture| {
+                let (graph, ()) = stream.capture(&ctx.graph_pool(), || {
                     let mut layer =
                         Matmul::new(x.matrix(1, 2)?, x.matrix(2, 4)?, y.matrix_mut(1, 4)?)
                             .bias(&bias)
@@ -115,7 +113,7 @@ fn a_decode_step_is_right_on_every_profile() {
                     if let Some(activation) = activation {
                         layer = layer.activation(activation);
                     }
-                    blas.matmul(capture, layer)
+                    blas.matmul(&stream, layer)
                 })?;
                 stream.replay(&graph)?;
                 for (got, sum) in stream.download(&y)?.into_iter().zip([-1.5, 0.5, 1.5, 3.5]) {
@@ -151,7 +149,7 @@ fn gelu_keeps_the_precision_of_f64_where_cublaslt_has_none() {
 fn a_bias_that_is_applied_apart_rounds_as_the_half_types_do() {
     fn check<T>(
         stream: &Stream,
-        blas: &mut Blas,
+        blas: &Blas,
         round: fn(f32) -> T,
         widen: fn(T) -> f32,
     ) -> Result<()>
@@ -227,7 +225,7 @@ fn an_fp8_scale_needs_16_bytes_only_where_cublas_demands_them() {
             let (ones, scales) = (fp8_ones(stream)?, stream.upload(&[2.0_f32, 4.0])?);
             let (a, mut d) = (ones.matrix(16, 16)?, stream.alloc_zeroed::<f32>(256)?);
             let matmul = Matmul::new(a, a.t(), d.matrix_mut(16, 16)?)
-                .input_scales(scales.slice(..1)?, scales.slice(1..)?);
+                .scales(scales.slice(..1)?, scales.slice(1..)?);
             let result = blas.matmul(stream, matmul);
             if is_refused {
                 assert_names(result, &["5728938", "13.2.1"]);
@@ -273,8 +271,11 @@ fn a_vector_times_a_vast_matrix_goes_to_cublas() {
             let (x, mut y) = (stream.upload(&[f16::ONE; 3])?, stream.alloc_zeroed::<f32>(2)?);
             let matmul =
                 Matmul::new(x.matrix(1, 3)?, vast.matrix_with(layout)?, y.matrix_mut(1, 2)?);
-            let calls =
-                calls_of(sim, || stream.context().capture(|to| blas.matmul(to, matmul)).map(drop))?;
+            let calls = calls_of(sim, || {
+                stream
+                    .capture(&stream.context().graph_pool(), || blas.matmul(stream, matmul))
+                    .map(drop)
+            })?;
             assert!(calls.contains(&call), "{calls:?}");
             Ok(())
         });
@@ -290,7 +291,11 @@ fn gemv_into_outputs_that_are_far_apart_is_cut_up() {
             let (a, y) = (stream.upload(&[1.0_f32; 4])?, VectorMut::from(&mut y).step_by(1 << 30)?);
             let (a, x) = (a.matrix(2, 2)?, a.slice(..2)?);
             let calls = calls_of(sim, || {
-                stream.context().capture(|to| blas.gemv(to, 1.0, a, x, 0.0, y)).map(drop)
+                stream
+                    .capture(&stream.context().graph_pool(), || {
+                        blas.gemv(stream, 1.0, a, x, 0.0, y)
+                    })
+                    .map(drop)
             })?;
             assert_eq!(count(&calls, "cublasSgemm"), gemms);
             Ok(())
@@ -332,9 +337,8 @@ pub(crate) fn refusal(call: &'static str) -> Fault {
 fn what_cublaslt_refuses_to_run_goes_to_cublas() {
     on((13, 1), HOPPER, |sim, stream, _| {
         let mut job = Job::new(stream)?;
-        let mut plan = job.plan()?;
         sim.inject(refusal("cublasLtMatmul"));
-        job.matmul(stream, &mut plan)?;
+        job.matmul(stream)?;
         job.check(stream)
     });
 }
@@ -413,9 +417,8 @@ fn integer_products_are_right_and_use_cublaslt_only_where_it_can() {
             let matmul = Matmul::new(ones.matrix(4, 4)?, ones.matrix(n, 4)?.t(), output)
                 .alpha(alpha)
                 .plus(alpha, c.matrix(4, n)?);
-            let mut plan = blas.plan(&matmul)?;
-            blas.autotune(stream, &mut plan, &matmul)?;
-            let calls = calls_of(sim, || blas.matmul_with(stream, &mut plan, matmul))?;
+            blas.autotune(stream, &matmul)?;
+            let calls = calls_of(sim, || blas.matmul(stream, matmul))?;
             assert_eq!(calls.contains(&"cublasLtMatmul"), uses_lt);
             assert_eq!(stream.download(&d)?, vec![14 * alpha; d.len()]);
             Ok(())
@@ -424,20 +427,12 @@ fn integer_products_are_right_and_use_cublaslt_only_where_it_can() {
 }
 
 #[test]
-fn cublas_11_offers_its_newest_kernels() {
-    on((11, 11), HOPPER, |_, stream, _| {
-        assert_eq!(Job::new(stream)?.plan()?.workspace_size(), 1 << 20);
-        Ok(())
-    });
-}
-
-#[test]
 fn fp8_that_no_route_avoids_a_defect_for_is_refused() {
     on((13, 1), GEFORCE, |_, stream, blas| {
         let (ones, mut d) = (fp8_ones(stream)?, stream.alloc_zeroed::<f32>(512)?);
         let pair = Layout::row_major(16, 16).batched(2, 256);
         let (a, b) = (ones.matrix_with(pair)?, ones.matrix(16, 16)?.t());
-        let error = blas.plan(&Matmul::new(a, b, d.matrix_mut_with(pair)?)).unwrap_err();
+        let error = blas.matmul(stream, Matmul::new(a, b, d.matrix_mut_with(pair)?)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert_names::<()>(Err(error), &["6040940", "13.6.1"]);
         Ok(())

@@ -19,8 +19,7 @@ fn tour(job: &mut Job, first: &Stream, second: &Stream) -> Result<()> {
     job.check(first)?;
     assert_eq!(job.blas.dot(second, &job.ones, &job.ones)?, (N * N) as f32);
     job.blas.set_workspace_size(2 << 20)?;
-    let mut plan = job.plan()?;
-    job.matmul(second, &mut plan)?;
+    job.matmul(second)?;
     job.check(first)?;
     job.gemm(first)?;
     job.check(second)
@@ -90,7 +89,7 @@ fn a_status_keeps_its_code_and_gets_a_kind() {
         let status = cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED;
         sim.inject(Fault::next("cublasSgemm_v2", FAILURE).blas_status(status));
         let error = job.gemm(&stream).unwrap_err();
-        assert_eq!((error.kind(), error.status()), (ErrorKind::OutOfMemory, Some(status)));
+        assert_eq!((error.kind(), error.code()), (ErrorKind::OutOfMemory, Some(status)));
         assert!(error.to_string().contains("CUBLAS_STATUS_ALLOC_FAILED"), "{error}");
         Ok(())
     });
@@ -101,19 +100,16 @@ fn autotune_passes_over_a_candidate_that_does_not_run() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let mut job = Job::new(&stream)?;
-        let mut plan = job.plan()?;
         let (blas, matmul) = job.fused()?;
-        let all = blas.autotune(&stream, &mut plan, &matmul)?.times().len();
+        let all = blas.autotune(&stream, &matmul)?.times().len();
         for status in [
             cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED,
             cublasStatus_t::CUBLAS_STATUS_EXECUTION_FAILED,
         ] {
             sim.inject(Fault::next("cublasLtMatmul", FAILURE).blas_status(status));
-            assert!(
-                all > 1 && blas.autotune(&stream, &mut plan, &matmul)?.times().len() == all - 1
-            );
+            assert!(all > 1 && blas.autotune(&stream, &matmul)?.times().len() == all - 1);
         }
-        job.matmul(&stream, &mut plan)?;
+        job.matmul(&stream)?;
         job.check(&stream)
     });
 }

@@ -84,7 +84,7 @@ fn captured(
 
 fn unread<T: cuda_blas::Element>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
     // SAFETY: it is used only in graphs that are never replayed.
-    Ok(unsafe { stream.alloc_uninit(len) }?)
+    unsafe { stream.alloc_uninit(len) }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::errata::{BLACKWELL, HOPPER, on};
 
 /// Multiplies rows of `k` ones, which start at `offset`, into 8 x 8 outputs in two groups.
 fn two_groups(
-    blas: &mut Blas,
+    blas: &Blas,
     stream: &Stream,
     ones: &Buffer<bf16>,
     [offset, k, split]: [usize; 3],
@@ -24,7 +24,7 @@ fn two_groups(
 fn check(version: (u8, u8), device: (u8, u8), shape @ [_, k, _]: [usize; 3]) {
     on(version, device, |_, stream, _| {
         let (ones, mut output) = (stream.upload(&[bf16::ONE; 2048])?, stream.alloc_zeroed(64)?);
-        two_groups(&mut Blas::new(stream.context())?, stream, &ones, shape, &mut output)?;
+        two_groups(&Blas::new(stream.context())?, stream, &ones, shape, &mut output)?;
         assert_eq!(stream.download(&output)?, [bf16::from_f32(k as f32); 64]);
         Ok(())
     });

@@ -13,8 +13,8 @@ mod training;
 mod tuning;
 mod workspace;
 
-use cuda_blas::{AsMatrix, AsMatrixMut, Blas, Matmul, Plan, Result};
-use cuda_driver::{Buffer, Context, Enqueue, Stream};
+use cuda_blas::{AsMatrix, AsMatrixMut, Blas, Matmul, Result};
+use cuda_driver::{Buffer, Context, Stream};
 use cuda_sim::{Call, Config, Simulator};
 
 /// Runs `body` on device 0 of a simulator of its own, and fails on any violation.
@@ -47,29 +47,25 @@ impl Job {
         Ok(Self { blas: Blas::new(stream.context())?, ones, output })
     }
 
-    fn gemm(&mut self, queue: &impl Enqueue) -> Result<()> {
+    fn gemm(&mut self, stream: &Stream) -> Result<()> {
         let ones = self.ones.matrix(N, N)?;
-        self.blas.gemm(queue, 1.0, ones, ones, 0.0, self.output.matrix_mut(N, N)?)
+        self.blas.gemm(stream, 1.0, ones, ones, 0.0, self.output.matrix_mut(N, N)?)
     }
 
     /// The same product, scaled down and with a bias to make up for it.
-    fn fused(&mut self) -> Result<(&mut Blas, Matmul<'_, f32, f32, f32>)> {
+    fn fused(&mut self) -> Result<(&Blas, Matmul<'_, f32, f32, f32>)> {
         let ones = self.ones.matrix(N, N)?;
         let matmul = Matmul::new(ones, ones, self.output.matrix_mut(N, N)?);
-        Ok((&mut self.blas, matmul.alpha(0.875).bias(self.ones.slice(..N)?)))
+        Ok((&self.blas, matmul.alpha(0.875).bias(self.ones.slice(..N)?)))
     }
 
-    fn plan(&mut self) -> Result<Plan> {
-        self.fused().and_then(|(blas, matmul)| blas.plan(&matmul))
-    }
-
-    fn matmul(&mut self, queue: &impl Enqueue, plan: &mut Plan) -> Result<()> {
-        self.fused().and_then(|(blas, matmul)| blas.matmul_with(queue, plan, matmul))
+    fn matmul(&mut self, stream: &Stream) -> Result<()> {
+        self.fused().and_then(|(blas, matmul)| blas.matmul(stream, matmul))
     }
 
     /// Checks the output, and clears it.
     fn check(&mut self, stream: &Stream) -> Result<()> {
         assert_eq!(stream.download(&self.output)?, [N as f32; N * N]);
-        Ok(stream.fill(&mut self.output, 0.0)?)
+        stream.fill(&mut self.output, 0.0)
     }
 }

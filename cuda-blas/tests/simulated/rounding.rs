@@ -20,11 +20,12 @@ fn a_decoding_step_rounds_as_two_rows_do_even_when_tuned_or_captured() {
             let [mut eager, mut replayed] =
                 [(); 2].map(|()| stream.alloc_zeroed::<f16>(rows * 8).unwrap());
             let layer = Matmul::new(a, b, eager.matrix_mut(rows, 8)?).bias(&bias);
-            let mut plan = blas.plan(&layer)?;
-            assert!(blas.autotune(stream, &mut plan, &layer)?.times().len() > 1);
-            blas.matmul_with(stream, &mut plan, layer)?;
+            assert!(blas.autotune(stream, &layer)?.times().len() > 1);
+            blas.matmul(stream, layer)?;
             let layer = Matmul::new(a, b, replayed.matrix_mut(rows, 8)?).bias(&bias);
-            stream.replay(&stream.context().capture(|capture| blas.matmul(capture, layer))?)?;
+            stream.replay(
+                &stream.capture(&stream.context().graph_pool(), || blas.matmul(stream, layer))?.0,
+            )?;
             assert_eq!(stream.download(&eager)?, vec![SUM; rows * 8]);
             assert_eq!(stream.download(&replayed)?, vec![SUM; rows * 8]);
         }

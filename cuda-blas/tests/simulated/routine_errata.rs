@@ -15,7 +15,7 @@ use crate::{Job, calls_of, simulate};
 #[test]
 fn symm_and_hemm_are_safe_beside_another_handle_on_old_versions() {
     on((12, 4), HOPPER, |_, stream, _| {
-        let mut blas = Blas::new(stream.context())?;
+        let blas = Blas::new(stream.context())?;
         let number = |(re, im): (f32, f32)| Complex::new(re, im);
         let stored = [(1.0, 5.0), (f32::NAN, f32::NAN), (2.0, 3.0), (4.0, 0.0)].map(number);
         let (one, zero) = (Complex::ONE, Complex::ZERO);
@@ -33,7 +33,7 @@ fn symm_and_hemm_are_safe_beside_another_handle_on_old_versions() {
 fn a_syrk_or_symv_that_is_too_large_for_an_old_version_is_refused() {
     simulate(Config::new().cublas_version(11, 2).memory(80 << 30), |_, ctx| {
         const SIDE: usize = 92_673;
-        let (stream, mut blas) = (ctx.stream()?, Blas::new(ctx)?);
+        let (stream, blas) = (ctx.stream()?, Blas::new(ctx)?);
         // SAFETY: both calls are refused, so nothing reads it.
         let vast = unsafe { stream.alloc_uninit::<f64>(SIDE * SIDE) }?;
         let (mut y, lower) = (stream.alloc_zeroed::<f64>(SIDE)?, Triangle::Lower);
@@ -89,11 +89,10 @@ fn a_plan_is_refused_where_making_it_would_break_the_capture_of_another_library(
             api.cuStreamCreate.get()?(&mut blocking, 0);
             let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
             api.cuStreamBeginCapture_v2.get()?(blocking, mode);
-            assert_names(job.plan(), &["6288786", "13.6.1"]);
+            assert_names(job.matmul(stream), &["6288786", "13.6.1"]);
             assert_eq!(api.cuStreamEndCapture.get()?(blocking, &mut graph), CUresult::CUDA_SUCCESS);
         }
-        let mut plan = job.plan()?;
-        job.matmul(stream, &mut plan)?;
+        job.matmul(stream)?;
         job.check(stream)
     });
 }
@@ -106,7 +105,7 @@ fn no_stream_is_destroyed_under_a_cublas_that_can_hang_on_its_address() {
             let calls = calls_of(sim, || {
                 drop((0..100).map(|_| ctx.stream()).collect::<Result<Vec<_>, _>>()?);
                 ctx.synchronize()?;
-                Ok(ctx.stream_with_priority(-1).map(drop)?)
+                ctx.stream_with_priority(-1).map(drop)
             })?;
             assert_eq!(count(&calls, "cuStreamDestroy") > 0, destroys);
             Ok(())
@@ -126,7 +125,7 @@ fn a_refusal_of_block_scales_names_the_multiple_of_8() {
                 Scales::Blocks1x128(s.matrix(1, 16)?),
             );
         sim.inject(refusal("cublasLtMatmulAlgoGetHeuristic"));
-        let error = blas.plan(&matmul).unwrap_err();
+        let error = blas.matmul(stream, matmul).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
         assert_names::<()>(Err(error), &["multiple of 8", "has 4"]);
         Ok(())

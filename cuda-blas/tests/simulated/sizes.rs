@@ -25,11 +25,7 @@ fn last_call(sim: &Simulator, work: impl FnOnce() -> Result<()>) -> Result<&'sta
 }
 
 /// The cuBLAS call that each of several routines makes with a vast leading dimension.
-fn attempts(
-    sim: &Simulator,
-    stream: &Stream,
-    blas: &mut Blas,
-) -> Result<[Result<&'static str>; 4]> {
+fn attempts(sim: &Simulator, stream: &Stream, blas: &Blas) -> Result<[Result<&'static str>; 4]> {
     let (x, halves) = (stream.upload(&[1.0_f32, 2.0])?, stream.upload(&[f16::ONE; 2])?);
     let (row, half_row) = (x.matrix_with(sparse())?, halves.matrix_with(sparse())?);
     let mut y = stream.alloc_zeroed::<f32>(4)?;
@@ -53,7 +49,7 @@ fn attempts(
 #[test]
 fn a_vast_size_uses_the_64_bit_call() {
     simulate(sound(), |sim, ctx| {
-        let calls = attempts(sim, &ctx.stream()?, &mut Blas::new(ctx)?)?.map(Result::unwrap);
+        let calls = attempts(sim, &ctx.stream()?, &Blas::new(ctx)?)?.map(Result::unwrap);
         let mixed = "cublasGemmStridedBatchedEx_64";
         assert_eq!(calls, ["cublasSgemm_v2_64", "cublasSgemv_v2_64", mixed, "cublasSsyrk_v2_64"]);
         Ok(())
@@ -63,7 +59,7 @@ fn a_vast_size_uses_the_64_bit_call() {
 #[test]
 fn a_vast_size_is_refused_where_there_is_no_64_bit_call() {
     simulate(sound().hide("*_64"), |sim, ctx| {
-        for result in attempts(sim, &ctx.stream()?, &mut Blas::new(ctx)?)? {
+        for result in attempts(sim, &ctx.stream()?, &Blas::new(ctx)?)? {
             let error = result.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Unsupported);
             assert!(error.to_string().contains("_64"), "{error}");
@@ -75,7 +71,7 @@ fn a_vast_size_is_refused_where_there_is_no_64_bit_call() {
 #[test]
 fn a_vector_of_two_to_the_31_is_not_cut_short() {
     simulate(Config::new().memory(16 << 30).hide("*_64"), |_, ctx| {
-        let (stream, mut blas) = (ctx.stream()?, Blas::new(ctx)?);
+        let (stream, blas) = (ctx.stream()?, Blas::new(ctx)?);
         // SAFETY: the call is refused, so nothing reads it.
         let mut x = unsafe { stream.alloc_uninit::<f32>(1 << 31) }?;
         let error = blas.scal(&stream, 2.0, &mut x).unwrap_err();
@@ -87,7 +83,7 @@ fn a_vector_of_two_to_the_31_is_not_cut_short() {
 #[test]
 fn a_vast_matmul_goes_to_cublas() {
     simulate(Config::new(), |_, ctx| {
-        let (stream, mut blas) = (ctx.stream()?, Blas::new(ctx)?);
+        let (stream, blas) = (ctx.stream()?, Blas::new(ctx)?);
         let (x, mut y) = (stream.upload(&[1.0_f32, 2.0])?, stream.alloc_zeroed::<f32>(1)?);
         let row = x.matrix_with(sparse())?;
         blas.matmul(&stream, Matmul::new(row, row.t(), y.matrix_mut(1, 1)?))?;

@@ -12,7 +12,7 @@ fn gelu_and_bias_gradients_are_fused_unless_a_defect_or_the_version_forbids_it()
         [((13, 0), 8, 0), ((13, 0), 1, 4), ((11, 11), 8, 1), ((11, 6), 8, 4)]
     {
         simulate(Config::new().cublas_version(version.0, version.1), |sim, ctx| {
-            let (s, mut blas) = (&ctx.stream()?, Blas::new(ctx)?);
+            let (s, blas) = (&ctx.stream()?, Blas::new(ctx)?);
             let [x, mut y, mut z, mut sums] = [(); 4].map(|()| s.upload(&[2.0_f32; 64]).unwrap());
             let (a, b) = (x.matrix(k, 8)?.t(), x.matrix(k, 8)?);
             let calls = calls_of(sim, || {

@@ -19,14 +19,11 @@ fn a_tuning_is_measured_through_graphs_and_kept_until_it_is_damaged_or_outdated(
         let stream = ctx.stream()?;
         let mut job = Job::new(&stream)?;
         let measures = |job: &mut Job| -> Result<bool> {
-            let mut plan = job.plan()?;
             let (blas, matmul) = job.fused()?;
-            let tune = || {
-                blas.autotune(&stream, &mut plan, &matmul).map(|it| assert!(it.times().len() > 1))
-            };
+            let tune = || blas.autotune(&stream, &matmul).map(|it| assert!(it.times().len() > 1));
             let calls = calls_of(sim, tune)?;
             assert_eq!(calls.contains(&"cublasLtMatmul"), calls.contains(&"cuGraphLaunch"));
-            job.matmul(&stream, &mut plan)?;
+            job.matmul(&stream)?;
             job.check(&stream).map(|()| calls.contains(&"cuGraphLaunch"))
         };
         assert!(measures(&mut job)? && !measures(&mut job)?);

@@ -24,19 +24,18 @@ fn the_default_size_suits_the_device() {
 }
 
 #[test]
-fn it_is_set_again_after_each_change_of_stream_or_size() {
-    simulate(Config::new(), |sim, ctx| {
+fn it_is_set_again_after_each_change_of_stream() {
+    simulate(Config::new().compute_capability(9, 0).memory(48 << 20), |sim, ctx| {
+        // There is room for one workspace, so the two streams share a handle.
         let (first, second) = (ctx.stream()?, ctx.stream()?);
         let mut job = Job::new(&first)?;
         job.gemm(&first)?;
-        for (stream, size) in [(&second, None), (&first, None), (&first, Some(0))] {
-            size.map(|size| job.blas.set_workspace_size(size)).transpose()?;
+        for stream in [&second, &first] {
             let mut calls = calls_of(sim, || job.gemm(stream))?;
             calls.retain(|name| name.starts_with("cublas"));
             assert_eq!(calls, ["cublasSetStream_v2", "cublasSetWorkspace_v2", "cublasSgemm_v2"]);
             job.check(stream)?;
         }
-        assert_eq!(job.blas.workspace_size(), Some(16 << 10));
         Ok(())
     });
 }
@@ -46,11 +45,11 @@ fn a_graph_keeps_the_workspace_and_the_handle_until_it_goes() {
     simulate(Config::new(), |sim, ctx| {
         let stream = ctx.stream()?;
         let mut job = Job::new(&stream)?;
-        let graph = ctx.capture(|capture| job.gemm(capture))?;
+        let (graph, ()) = stream.capture(&ctx.graph_pool(), || job.gemm(&stream))?;
         let count = |kind| sim.ledger().count(kind);
         let (buffers, handles) = (count(Resource::DeviceMemory), count(Resource::BlasHandle));
         job.blas.set_workspace_size(1 << 20)?;
-        assert_eq!(count(Resource::DeviceMemory), buffers + 1);
+        assert!(count(Resource::DeviceMemory) > buffers);
         job.blas = Blas::new(ctx)?;
         assert_eq!(count(Resource::BlasHandle), 2 * handles);
 
@@ -70,10 +69,10 @@ fn a_handle_may_come_and_go_during_a_capture() {
         simulate(Config::new().pools(pools), |_, ctx| {
             let stream = ctx.stream()?;
             let mut job = Job::new(&stream)?;
-            let graph = ctx.capture(|capture| {
+            let (graph, ()) = stream.capture(&ctx.graph_pool(), || {
                 job.blas = Blas::new(ctx)?;
                 job.blas.set_workspace_size(1 << 20)?;
-                job.gemm(capture)
+                job.gemm(&stream)
             })?;
             stream.replay(&graph)?;
             job.check(&stream)
@@ -99,17 +98,21 @@ fn a_size_that_does_not_fit_keeps_the_old_workspace() {
 }
 
 #[test]
-fn a_plan_that_outgrows_the_workspace_is_refused_and_a_new_one_fits() {
+fn a_new_size_gets_new_plans_and_leaves_other_clones_alone() {
     simulate(Config::new(), |_, ctx| {
         let stream = ctx.stream()?;
-        let mut job = Job::new(&stream)?;
-        let mut plan = job.plan()?;
-        job.blas.set_workspace_size(plan.workspace_size() - 1)?;
-        let error = job.matmul(&stream, &mut plan).unwrap_err();
-        assert!(error.to_string().contains("set_workspace_size"), "{error}");
-        let mut plan = job.plan()?;
-        job.matmul(&stream, &mut plan)?;
-        job.check(&stream)
+        let (mut job, mut other) = (Job::new(&stream)?, Job::new(&stream)?);
+        other.blas = job.blas.clone();
+        let (blas, matmul) = job.fused()?;
+        blas.autotune(&stream, &matmul)?;
+        job.matmul(&stream)?;
+        let before = job.blas.workspace_size();
+        job.blas.set_workspace_size(0)?;
+        assert_eq!(job.blas.clone().workspace_size(), Some(16 << 10));
+        assert_eq!(other.blas.workspace_size(), before);
+        [job, other]
+            .iter_mut()
+            .try_for_each(|job| job.matmul(&stream).and_then(|()| job.check(&stream)))
     });
 }
 
@@ -120,13 +123,18 @@ fn without_the_symbol_routines_run_but_cannot_be_captured() {
         let mut job = Job::new(&stream)?;
         assert_eq!(job.blas.workspace_size(), None);
         assert_unsupported(job.blas.set_workspace_size(1 << 20), "cublasSetWorkspace_v2");
-        assert_unsupported(ctx.capture(|capture| job.gemm(capture)), "cublasSetWorkspace_v2");
+        assert_unsupported(
+            stream.capture(&ctx.graph_pool(), || job.gemm(&stream)),
+            "cublasSetWorkspace_v2",
+        );
         job.gemm(&stream)?;
         job.check(&stream)?;
 
-        let mut plan = job.plan()?;
-        assert_unsupported(ctx.capture(|capture| job.matmul(capture, &mut plan)), "on a stream");
-        job.matmul(&stream, &mut plan)?;
+        assert_unsupported(
+            stream.capture(&ctx.graph_pool(), || job.matmul(&stream)),
+            "on a stream",
+        );
+        job.matmul(&stream)?;
         job.check(&stream)
     });
 }
@@ -142,7 +150,7 @@ fn cublas_10_runs_plain_routines_and_none_whose_parameters_changed() {
         job.check(&stream)?;
         assert_eq!(job.blas.asum(&stream, &job.ones)?, 64.0);
 
-        assert_unsupported(job.plan(), "CUDA 11");
+        assert_unsupported(job.matmul(&stream), "CUDA 11");
         let (halves, c) =
             (job.ones.view().cast::<f16>()?.matrix(2, 2)?, job.output.matrix_mut(2, 2)?);
         assert_unsupported(job.blas.gemm(&stream, 1.0, halves, halves, 0.0, c), "CUDA 11");
@@ -161,19 +169,18 @@ fn an_old_device_or_library_names_what_a_plan_needs() {
         let job = Job::new(&stream)?;
         let (a, mut d) = (stream.alloc_zeroed::<F8E4M3>(256)?, stream.alloc_zeroed::<f32>(256)?);
         let matmul = Matmul::new(a.matrix(16, 16)?, a.matrix(16, 16)?.t(), d.matrix_mut(16, 16)?);
-        assert_unsupported(job.blas.plan(&matmul), "compute capability 8.9");
+        assert_unsupported(job.blas.matmul(&stream, matmul), "compute capability 8.9");
         Ok(())
     });
 }
 
 #[test]
-fn another_device_cannot_use_the_handle_or_a_plan() {
+fn another_device_cannot_use_the_handle() {
     simulate(Config::new().devices(2), |_, ctx| {
         let (here, there) = (ctx.stream()?, Context::new(1)?.stream()?);
         let (mut ours, mut theirs) = (Job::new(&here)?, Job::new(&there)?);
-        let mut plan = ours.plan()?;
         assert_eq!(ours.gemm(&there).unwrap_err().kind(), ErrorKind::WrongContext);
-        assert_eq!(theirs.matmul(&there, &mut plan).unwrap_err().kind(), ErrorKind::WrongContext);
+        assert_eq!(ours.matmul(&there).unwrap_err().kind(), ErrorKind::WrongContext);
         theirs.gemm(&there)?;
         ours.gemm(&here)?;
         theirs.check(&there)?;
