@@ -10,7 +10,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use cuda_driver::internal::{WeakStream, refuse_child};
-use cuda_driver::{Result, Stream};
+use cuda_driver::{ErrorKind, Result, Stream};
 
 use super::setup::Setup;
 use super::submit::Handle;
@@ -79,7 +79,7 @@ impl<T: Default> Pool<T> {
         // In a forked child, a lock's holder may be a thread that no longer exists.
         refuse_child()?;
         self.setup.check_stream(stream)?;
-        Ok(lock(self.slot(self.choose(stream))))
+        Ok(lock(self.slot(self.choose(stream)?)))
     }
 
     fn slot(&self, index: usize) -> &Mutex<Slot<T>> {
@@ -93,7 +93,7 @@ impl<T: Default> Pool<T> {
         index
     }
 
-    fn choose(&self, stream: &Stream) -> usize {
+    fn choose(&self, stream: &Stream) -> Result<usize> {
         let (mut table, is_capture) = (lock(&self.table), stream.is_capture());
         let mut unshared = self.find_unshared(&table, stream);
         if unshared.is_none() && table.may_grow(is_capture) {
@@ -104,7 +104,13 @@ impl<T: Default> Pool<T> {
             table = lock(&self.table);
             table.unfinished -= 1;
             table.pause = if made.is_ok() { 0 } else { PAUSE };
-            unshared = made.ok().map(|handle| self.add(&mut table, handle));
+            match made {
+                Ok(handle) => unshared = Some(self.add(&mut table, handle)),
+                // The driver layer reports an abort only once, to whichever wait comes first.
+                Err(error) if error.kind() == ErrorKind::Aborted => return Err(error),
+                // cuBLAS has several statuses for a lack of memory. A fault fails the call itself too.
+                Err(_) => {}
+            }
         }
         let index = unshared.unwrap_or_else(|| self.find_shared(&table, stream));
         let is_claimed = is_capture && !self.has_others_graphs(&table, index, stream);
@@ -117,7 +123,7 @@ impl<T: Default> Pool<T> {
         if is_claimed {
             users.captured_on = Some(WeakStream::new(stream));
         }
-        index
+        Ok(index)
     }
 
     /// The handle that `stream` has, or else one that no live stream and no graph has.

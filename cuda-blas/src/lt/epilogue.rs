@@ -13,7 +13,8 @@ use crate::handle::lock;
 use crate::types::{describe, one};
 use crate::view::{Address, Layout};
 
-/// The kernels find their matrices through the array. The other parameters declare the buffers.
+/// The kernels take the addresses and layouts of matrices from the array, since a matrix may start
+/// inside its view or outside it. The other parameters make the launch declare those buffers.
 type Elements =
     (InOut<u8>, In<u8>, In<u8>, In<u8>, InOut<u8>, In<u8>, InOut<u8>, In<u8>, [u64; 20]);
 type Sums = (InOut<u8>, In<u8>, [u64; 5]);

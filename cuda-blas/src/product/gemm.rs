@@ -44,7 +44,7 @@ impl Product {
     /// # Safety
     ///
     /// The shapes agree, the types go together, and `accesses` declare all that it touches. Unless
-    /// the types are one [`Field`](crate::Field)'s own, cuBLAS is 11 or later.
+    /// the types are one [`Field`]'s own, cuBLAS is 11 or later.
     pub(crate) unsafe fn run(
         self,
         handle: &mut Handle,

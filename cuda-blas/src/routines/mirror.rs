@@ -7,7 +7,8 @@ use super::blas::Blas;
 use crate::types::Field;
 use crate::view::{Address, Grid, Layout, Matrix, Triangle};
 
-/// The kernel finds its input through the array. The second parameter declares that buffer.
+/// The kernel takes its input's address from the array. The second parameter only makes the launch
+/// declare that buffer.
 pub(super) type Mirror = Kernel<(InOut<u8>, In<u8>, [u64; 7])>;
 
 impl Blas {

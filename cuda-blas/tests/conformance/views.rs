@@ -174,3 +174,18 @@ fn a_raw_call_finds_the_elements_of_a_view() -> Result<()> {
     assert_eq!((status.0, stream.download(&numbers)?), (0, vec![1.0, 2.0, 2.0, 4.0, 5.0, 5.0]));
     Ok(())
 }
+
+#[test]
+fn a_raw_call_on_a_block_and_a_reversed_vector_is_ordered_with_other_streams() -> Result<()> {
+    let Bench { stream, blas, .. } = bench()?;
+    let (copy, other) =
+        (cuda_sys::Cublas::get()?.api().cublasScopy_v2.get()?, stream.context().stream()?);
+    let (mut x, mut y) =
+        (stream.upload(&[1.0_f32, 2.0, 3.0, 4.0])?, stream.alloc_zeroed::<f32>(2)?);
+    let operands = (x.matrix(2, 2)?.slice(1.., ..)?, cuda_blas::VectorMut::from(&mut y).rev());
+    // SAFETY: the call reads the block's two elements, and writes the vector's.
+    let status = unsafe { blas.submit(&other, operands, |h, (x, y)| copy(h, 2, x, 1, y, -1)) }?;
+    stream.fill(&mut x, 0.0)?;
+    assert_eq!((status.0, stream.download(&y)?), (0, vec![4.0, 3.0]));
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! A plan rounds once, on the routes that only some versions of cuBLAS take.
 
 use cuda_blas::{Activation, AsMatrix, AsMatrixMut, F8E4M3, Layout, Matmul};
+use cuda_sim::Resource;
 use half::f16;
 
 use crate::errata::{HOPPER, on, refusal};
@@ -70,6 +71,23 @@ fn a_batch_saves_interleaved_preactivations() {
             layer.activation(Activation::Gelu).save_preactivation(z.matrix_mut_with(heads)?);
         blas.matmul(stream, layer)?;
         assert_eq!([stream.download(&d)?, stream.download(&z)?], [[SUM; 128]; 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_unrounded_product_of_a_graph_goes_with_the_graph() {
+    on((12, 4), HOPPER, |sim, stream, blas| {
+        let (x, bias) = (stream.upload(&[INPUT; 8 * DEPTH])?, stream.upload(&[ADDEND; 8])?);
+        let (a, b, mut d) =
+            (x.matrix(1, DEPTH)?, x.matrix(8, DEPTH)?.t(), stream.alloc_zeroed::<f16>(8)?);
+        let ctx = stream.context();
+        let buffers = || ctx.synchronize().map(|()| sim.ledger().count(Resource::DeviceMemory));
+        let (before, layer) = (buffers()?, Matmul::new(a, b, d.matrix_mut(1, 8)?).bias(&bias));
+        let (graph, ()) = stream.capture(&ctx.graph_pool(), || blas.matmul(stream, layer))?;
+        assert!(buffers()? > before);
+        drop(graph);
+        assert_eq!(buffers()?, before);
         Ok(())
     });
 }

@@ -50,7 +50,7 @@ fn a_syrk_or_symv_that_is_too_large_for_an_old_version_is_refused() {
 
 #[test]
 fn a_product_waits_for_the_kernel_that_writes_its_factor() {
-    for (version, fences) in [((13, 1), 3), ((13, 7), 0)] {
+    for (version, fences) in [((13, 1), 4), ((13, 7), 0)] {
         on(version, GEFORCE, |sim, stream, blas| {
             let (ones, zero) = (stream.upload(&[1.0_f32; 4])?, stream.alloc_zeroed::<f32>(1)?);
             let (mut alpha, mut c) = (stream.alloc_zeroed(1)?, stream.alloc_zeroed::<f32>(12)?);
@@ -61,6 +61,8 @@ fn a_product_waits_for_the_kernel_that_writes_its_factor() {
                 blas.dot_into(stream, &ones, &ones, &mut alpha)?;
                 let matmul = Matmul::new(a, a, c.slice_mut(4..)?.matrix_mut(2, 2)?);
                 blas.matmul(stream, matmul.device_factors(&alpha, &zero))?;
+                blas.dot_into(stream, &ones, &ones, &mut alpha)?;
+                blas.gemv(stream, &alpha, a, a.row(0)?, &zero, c.slice_mut(10..)?)?;
                 blas.dot_into(stream, &ones, &ones, &mut alpha)?;
                 blas.syrk(
                     stream,
