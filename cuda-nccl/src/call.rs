@@ -51,7 +51,7 @@ impl Operation<'_> {
             refuse_old_for_fp8(nccl, context)?;
         }
         // NCCL reduces the real and the imaginary parts separately, which is right only for sums.
-        if element.parts > 1
+        if element.lanes > 1
             && !matches!(kind.reduction(), None | Some(Reduction::Sum | Reduction::Average))
         {
             return Err(invalid!("cannot {kind}: complex numbers have only Sum and Average"));
@@ -167,7 +167,7 @@ impl Call {
         stream: CUstream,
     ) -> Result<Progress> {
         let Terms { kind, element, count } = self.terms;
-        let count = count * element.parts;
+        let count = count * element.lanes;
         // Moving FP8 as bytes works with every version.
         let is_bytes = element.is_fp8() && kind.reduction().is_none();
         let of = if is_bytes { ncclDataType_t::ncclUint8 } else { element.raw };

@@ -167,7 +167,8 @@ impl Communicator {
         // SAFETY: `finish` returns once NCCL has queued the work or has been stopped. The accesses
         // name its buffers and keep the communicator alive.
         let submitted = unsafe {
-            // Ordering first leaves the call itself no buffer to lock while it waits for its peers.
+            // An empty call goes first. That orders the stream and gives it passes, so the real call,
+            // which may block on its peers, holds no buffer's lock.
             let ordered = ranks
                 .lifeline
                 .refuse_incidents()

@@ -21,7 +21,7 @@ mod sealed {
         pub(crate) name: &'static str,
         pub(crate) size: usize,
         /// How many of `raw` it is: 2 for a complex number, which NCCL lacks, and otherwise 1.
-        pub(crate) parts: usize,
+        pub(crate) lanes: usize,
         pub(crate) raw: super::ncclDataType_t,
     }
 
@@ -37,14 +37,14 @@ impl Type {
 }
 
 macro_rules! elements {
-    ($parts:literal: $($element:ty => $raw:ident),*) => {$(
+    ($lanes:literal: $($element:ty => $raw:ident),*) => {$(
         impl Element for $element {}
 
         impl sealed::Element for $element {
             const TYPE: &'static Type = &Type {
                 name: stringify!($element),
                 size: size_of::<Self>(),
-                parts: $parts,
+                lanes: $lanes,
                 raw: ncclDataType_t::$raw,
             };
         }

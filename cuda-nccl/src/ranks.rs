@@ -189,9 +189,9 @@ impl Ranks {
         }
     }
 
-    /// NCCL's abort stops the kernels and its own threads at once. But it returns only when the work
-    /// ahead of them is done, and no graph holds one. So it gets a thread, unless the caller
-    /// `must_see_end` of a call; even then, with graphs, that waits only for `GRACE`.
+    /// Aborts the handles. `ncclCommAbort` stops NCCL at once, but returns only when earlier work is done
+    /// and its graphs are destroyed, so it runs on a thread of its own. With `must_see_end` we wait for
+    /// it: fully, or for at most `GRACE` if there are graphs.
     fn stop(self: &Arc<Self>, state: &mut State, failure: &Error, must_see_end: bool) {
         let handles = mem::take(&mut state.handles);
         if handles.is_empty() {

@@ -54,7 +54,7 @@ impl Watchdog {
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             while watch.rest() && !ranks.has_failed() {
                 if let Err(error) = step(&watch, &ranks) {
-                    // Outside the macro, which evaluates nothing if there is no logger.
+                    // Aborted outside `log::error!`, which skips its arguments when logging is off.
                     let failure = ranks.abort_quietly(error);
                     log::error!("{failure}");
                 }

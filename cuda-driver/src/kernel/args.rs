@@ -45,8 +45,8 @@ pub trait Args<S>: sealed::Args<S> {}
 pub(super) mod sealed {
     use super::{Access, Describe, Kernel, Result, c_void};
 
-    /// Each argument is an [`Arg`](super::Arg) of one parameter, so that `ArgList::push` can infer it.
-    /// This trait adds the others that it fits, for when the signature tells.
+    /// Every parameter that a value can be passed for: `&mut Buffer` fits both `In` and `InOut`.
+    /// [`Arg`](super::Arg) names only one of them, because `ArgList::push` has no signature to choose by.
     #[diagnostic::on_unimplemented(
         message = "`{Self}` does not fit the kernel parameter `{P}`",
         note = "`In<T>` takes `&Buffer<T>` or a view, and `InOut<T>` takes `&mut Buffer<T>` or a mutable view"

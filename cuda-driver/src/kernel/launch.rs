@@ -83,7 +83,9 @@ impl<S> Kernel<S> {
     /// [`resident_blocks`](Self::resident_blocks). `config` or the kernel must give a cluster's size.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn resident_clusters(&self, config: LaunchConfig) -> Result<u32> {
-        let config = config.cooperative(false).programmatic_dependency(false);
+        let grid = config.cluster.unwrap_or(config.grid);
+        let config =
+            LaunchConfig { grid, cooperative: false, programmatic_dependency: false, ..config };
         self.function.check(&config)?;
         let (context, mut attributes, mut clusters) =
             (self.module().context(), attributes(&config), 0);

@@ -113,8 +113,8 @@ impl Parameter {
             && (self.lanes == rust.lanes || is_buffer_of_lanes)
     }
 
-    /// Whether an argument in a list fits. It may be lent more than the kernel needs, and a buffer of
-    /// `u8` has no type, as a framework's storage does not.
+    /// Whether an argument in a list fits. Unlike in a signature, `&mut` may go to a `const` pointer, and
+    /// a buffer of `u8` to any pointer, since frameworks keep their tensors as bytes.
     fn accepts_argument(&self, argument: &RustType) -> bool {
         let is_bytes = self.is_buffer() && argument.element.id == TypeId::of::<u8>();
         let is_lent_enough = argument.passing == self.passing
@@ -215,7 +215,8 @@ impl Declaration {
         let is_known = |(given, accepted): (Option<Describe>, &AtomicUsize)| {
             given.is_some_and(|describe| describe as usize == accepted.load(Relaxed))
         };
-        // A kernel with no parameters has nowhere to note that a launch has passed.
+        // With no parameters `all` would be true before any check had run, so such a kernel is checked at
+        // every launch.
         !self.accepted.is_empty()
             && types.len() == self.accepted.len()
             && types.zip(&self.accepted).all(is_known)

@@ -66,6 +66,12 @@ impl Stream {
         if source.bytes == 0 {
             return Ok(());
         }
+        // The copy would run now, and be missing from a graph that this thread is capturing there.
+        for context in [source, target].map(|span| &span.resource.context) {
+            if *context != self.context {
+                context.refuse_in_capture("use that device's memory from another device")?;
+            }
+        }
         let accesses = [source.access(Mode::Read), target.access(Mode::Write)];
         let [from_context, to_context] = [source, target].map(|it| it.resource.context.as_raw());
         let (from, to, bytes, stream) =

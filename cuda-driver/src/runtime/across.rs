@@ -113,8 +113,8 @@ impl Context {
             let (here, there) = (self.device().ordinal(), owner.device().ordinal());
             let message = format!(
                 "a buffer of device {there} was used on device {here}. Call enable_peer_access on \
-                 device {here}'s context first, or move the contents with Stream::copy outside any \
-                 capture."
+                 device {here}'s context first, or move the contents with Stream::copy, on a stream \
+                 of either buffer's device and outside any capture."
             );
             return Err(Error::new(ErrorKind::WrongContext, message));
         }

@@ -15,7 +15,8 @@ const ALIGNMENT: usize = 256;
 pub(crate) struct GraphMemory {
     pub(super) pool: Arc<Pool>,
     segments: Mutex<Vec<Segment>>,
-    /// What work declares, in place of the segments.
+    /// Stands for the whole pool. Graphs read and write this, so the segments' own trackers see none of
+    /// their work.
     pub(crate) resource: Arc<Resource>,
 }
 

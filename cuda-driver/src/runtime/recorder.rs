@@ -192,7 +192,8 @@ impl Recorder {
         let mut retained = self.retained.borrow_mut();
         for (resource, mode) in declared(accesses) {
             match &resource.disposal {
-                // Not kept, so that its memory can serve again once the buffer drops.
+                // This capture allocated the buffer. The graph does not keep it alive, so that dropping it
+                // frees its bytes for the capture's later allocations.
                 _ if self.tenant.borrow().owns(&resource.tracker) => {}
                 Disposal::InGraphPool(pool) => retained.add_result(resource, pool, mode),
                 _ => {

@@ -15,7 +15,7 @@ pub(crate) struct Retained {
     pub(crate) list: Vec<(Arc<Resource>, Mode)>,
     /// The results of other graphs that it uses. Their pools are in the list.
     pub(crate) results: Vec<Arc<Resource>>,
-    /// Those in the list. Once one is cut, the graph must not be replayed.
+    /// Whether each communicator in the list has been aborted. Once one has, replays are refused.
     pub(crate) lifelines: Vec<Arc<Cut>>,
     /// Where each resource is in `list` or `results`, by its address.
     positions: HashMap<usize, usize>,

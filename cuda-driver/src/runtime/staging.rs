@@ -8,9 +8,9 @@ use std::sync::Arc;
 use cuda_sys::driver::CUdeviceptr;
 
 use super::{Context, Resource, Stream};
-use crate::base::{ErrorKind, Mutex, Result, lock};
+use crate::base::{Mutex, Result, lock};
 use crate::ordering::{Mode, Tracker, submit};
-use crate::raw::{Handle, Primary, call};
+use crate::raw::{EventKind, Handle, Primary, call};
 
 /// A larger upload is not staged.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -47,10 +47,11 @@ impl Staging {
             let chunk = match ring.take_finished()? {
                 Some(chunk) => chunk,
                 None if ring.chunks.len() == MAX_CHUNKS => return Ok(None),
-                None => match context.pin(CHUNK_BYTES) {
+                None => match pin_once(context.primary(), CHUNK_BYTES) {
                     Ok(start) => Arc::new(Chunk { start: Handle(start), tracker: Tracker::new() }),
-                    // The upload can still copy from the caller's own memory.
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory => return Ok(None),
+                    // Making room would wait for other streams, and the upload can do without: it
+                    // copies from the caller's own memory.
+                    Err(error) if !error.is_fatal() => return Ok(None),
                     Err(error) => return Err(error),
                 },
             };
@@ -89,14 +90,18 @@ impl Ring {
 impl Context {
     /// Allocates pinned host memory, which the caller frees with `cuMemFreeHost`.
     pub(crate) fn pin(&self, bytes: usize) -> Result<*mut c_void> {
-        let mut start = ptr::null_mut();
-        // SAFETY: the output is valid.
-        let attempt = || unsafe { call!(self.primary(), cuMemHostAlloc(&mut start, bytes, 0)) };
-        self.with_current(|| self.retry_when_full(attempt))?.map_err(|error| {
-            error.during(format_args!("cannot pin {bytes} bytes of host memory"))
-        })?;
-        Ok(start)
+        let attempt = || pin_once(self.primary(), bytes);
+        self.with_current(|| self.retry_when_full(attempt))?
+            .map_err(|error| error.during(format_args!("cannot pin {bytes} bytes of host memory")))
     }
+}
+
+/// The context is current.
+fn pin_once(primary: &Primary, bytes: usize) -> Result<*mut c_void> {
+    let mut start = ptr::null_mut();
+    // SAFETY: the output is valid.
+    primary.relaxed(|| unsafe { call!(primary, cuMemHostAlloc(&mut start, bytes, 0)) })?;
+    Ok(start)
 }
 
 impl Stream {
@@ -129,6 +134,11 @@ impl Stream {
         submit(self.lane, accesses.into_iter(), || unsafe {
             call!(primary, cuMemcpyHtoDAsync_v2(address, staged, bytes, self.lane.stream.handle()))
         })??;
+        if self.lane.stream.is_foreign() {
+            // A later upload asks whether this copy is complete. It must find an event ready, since by
+            // then recording one here could ruin a capture that the stream's owner has begun.
+            self.lane.record(EventKind::Ordering)?;
+        }
         Ok(true)
     }
 }

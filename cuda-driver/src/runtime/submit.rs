@@ -27,7 +27,7 @@ impl Stream {
     ) -> Result<()> {
         if declared(accesses).any(|(it, _)| it.context != self.context) {
             declared(accesses).try_for_each(|(it, _)| self.context.refuse_unreachable(it))?;
-            // A graph finds its stand-ins at each replay.
+            // A capture only notes the accesses. Each replay then orders them against the peer's work.
             if !self.is_capture() {
                 return self.enqueue_with_stand_ins(accesses, || call(self.as_raw()));
             }

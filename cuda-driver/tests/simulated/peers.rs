@@ -157,6 +157,9 @@ fn a_copy_needs_no_peer_access_in_either_direction() {
         here.copy(ours.slice(..1)?, theirs.slice_mut(..1)?)?;
         here.copy(theirs.slice(1..)?, ours.slice_mut(1..)?)?;
         assert_eq!([here.download(&ours)?, there.download(&theirs)?], [[1, 2]; 2]);
+        let beside_a_capture =
+            there.capture(&there.context().graph_pool(), || here.copy(&ours, &mut theirs));
+        assert_fails!(beside_a_capture, Unsupported, "from another device");
         let neither = Context::new(2)?.stream()?.copy(&ours, &mut theirs);
         assert_fails!(neither, WrongContext, "enable_peer_access");
         Ok(())

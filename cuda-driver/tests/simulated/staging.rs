@@ -1,11 +1,11 @@
 //! Uploads that do not wait.
 
-use cuda_driver::Result;
+use cuda_driver::{Result, Stream};
 use cuda_sim::{Config, Fault, Resource};
 use cuda_sys::driver::CUresult;
 
 use crate::support::{Gate, Mix, graph_of};
-use crate::{heap, names, simulate};
+use crate::{calls_of, heap, names, simulate};
 
 const MIB: usize = 1 << 20;
 
@@ -71,12 +71,22 @@ fn staging_memory_is_bounded_without_stalling_other_streams_and_is_freed_with_th
 #[test]
 fn an_upload_works_when_no_memory_can_be_pinned() {
     simulate(Config::new(), |sim, ctx| {
-        let no_room = || Fault::next("cuMemHostAlloc", CUresult::CUDA_ERROR_OUT_OF_MEMORY);
-        // Twice, since the allocation is tried again.
-        [no_room(), no_room()].into_iter().for_each(|fault| sim.inject(fault));
+        sim.inject(Fault::next("cuMemHostAlloc", CUresult::CUDA_ERROR_OUT_OF_MEMORY));
         let stream = ctx.stream()?;
         assert_eq!(stream.download(&stream.upload(&[4, 2])?)?, [4, 2]);
         assert_eq!(sim.ledger().count(Resource::PinnedMemory), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_upload_leaves_alone_a_borrowed_stream_that_uploaded_earlier() {
+    simulate(Config::new(), |sim, ctx| {
+        // SAFETY: the default stream always exists.
+        let legacy = unsafe { Stream::from_raw(ctx, std::ptr::null_mut()) }?;
+        let (_small, ours) = (legacy.upload(&[1_u8])?, ctx.stream()?);
+        let calls = calls_of(sim, || ours.upload(&vec![2_u8; MIB]).map(drop))?;
+        assert!(!names(&calls).contains(&"cuEventRecord"), "{calls:?}");
         Ok(())
     });
 }

@@ -46,7 +46,8 @@ fn with_a_lone_rank() -> Result<Vec<u32>> {
     let (twos, mut copy) = (stream.upload(&[2_u32; 2])?, stream.alloc_zeroed(2)?);
     comm.run_group(&stream, [Operation::send(&twos, 0), Operation::receive(&mut copy, 0)])?;
     let sum = Operation::all_reduce_in_place(&mut copy, Reduction::Sum);
-    stream.replay(&stream.capture(&stream.context().graph_pool(), || world.run(&stream, sum))?.0)?;
+    stream
+        .replay(&stream.capture(&stream.context().graph_pool(), || world.run(&stream, sum))?.0)?;
     Ok(stream.download(&copy)?)
 }
 
