@@ -1,21 +1,48 @@
 //! Registered memory, and polling and awaiting pinned memory.
 
+use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
 use cuda_driver::{Enqueue, Result};
+use cuda_sys::Version;
+use cuda_sys::driver::CUdevice_attribute;
 use futures_lite::future::{block_on, poll_once};
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut, MmapOptions};
 
 use crate::support::assert_fails;
 use crate::{close_gate, gpu};
 
-/// A read-only mapping of the numbers from 0 to 2999, which fill no whole number of pages.
-fn mapped_file() -> Arc<Mmap> {
+/// The numbers from 0 to 2999, which fill no whole number of pages.
+fn file_of_numbers() -> File {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytemuck::cast_slice(&Vec::from_iter(0..3000_u32))).unwrap();
+    file
+}
+
+/// A copy-on-write mapping, since not every device can register a read-only one.
+fn mapped_file() -> Arc<MmapMut> {
     // SAFETY: nothing else has the file.
-    Arc::new(unsafe { Mmap::map(&file) }.unwrap())
+    Arc::new(unsafe { MmapOptions::new().map_copy(&file_of_numbers()) }.unwrap())
+}
+
+#[test]
+fn a_read_only_mapping_loads_or_is_refused_as_the_device_says() -> Result<()> {
+    // SAFETY: nothing else has the file.
+    let (gpu, file) = (gpu(), Arc::new(unsafe { Mmap::map(&file_of_numbers()) }.unwrap()));
+    let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED;
+    if gpu.ctx.driver_version() < Version::new(11, 1) || gpu.ctx.device().attribute(attribute)? == 0
+    {
+        assert_fails!(gpu.ctx.register(file), Unsupported, "Stream::upload");
+        // The harness hides what `eprintln!` prints in a test that passes.
+        let notice = "skipped the load of a read-only mapping: this device cannot register one";
+        writeln!(std::io::stderr(), "{notice}").unwrap();
+        return Ok(());
+    }
+    let registered = gpu.ctx.register(file)?;
+    let numbers = gpu.first.duplicate(registered.view().cast::<u32>()?)?;
+    assert_eq!(gpu.first.download(&numbers)?, Vec::from_iter(0..3000));
+    Ok(())
 }
 
 #[test]
