@@ -81,14 +81,20 @@ impl Tiny {
     /// Writes a model folder, at a path with a space and an accent.
     pub(crate) fn save(&self) -> TempDir {
         let folder = TempDir::with_prefix("tiny modèle ").unwrap();
+        self.save_in(folder.path());
+        folder
+    }
+
+    pub(crate) fn save_in(&self, folder: &Path) {
         let views = self.tensors.iter().map(|(name, Tensor { dtype, shape, values })| {
             (name, TensorView::new(*dtype, shape.clone(), cast_slice(values)).unwrap())
         });
-        let weights = safetensors::serialize(views, None).unwrap();
-        fs::write(folder.path().join("model.safetensors"), weights).unwrap();
-        fs::write(folder.path().join("config.json"), format!("{:#}", self.config)).unwrap();
-        save_tokenizer(folder.path());
-        folder
+        // `transformers` asks which framework saved the file.
+        let metadata = [("format".into(), "pt".into())].into();
+        let weights = safetensors::serialize(views, Some(metadata)).unwrap();
+        fs::write(folder.join("model.safetensors"), weights).unwrap();
+        fs::write(folder.join("config.json"), format!("{:#}", self.config)).unwrap();
+        save_tokenizer(folder);
     }
 }
 
