@@ -1,35 +1,76 @@
-//! Lets criterion sample a benchmark, and times the baseline beside each sample.
+//! The work of a worker: lets criterion sample each benchmark, and times the baseline beside it.
 //!
 //! A GPU's clocks follow its temperature and power draw, so two benchmarks run one after the other
 //! differ by more than the margins of the targets.
 
+use std::error::Error;
+use std::process;
 use std::time::Duration;
 
 use criterion::{BenchmarkFilter, Criterion, SamplingMode};
 
-use crate::suite::{Benchmark, Comparison, Gpu, Result};
-use crate::table::{Figures, Outcome};
+use crate::schedule::MEASUREMENT;
+use crate::suite::{Benchmark, Comparison, Gpu, PyTorch, Result, Scale};
+use crate::table::Figures;
+use crate::worker::{answer, requests};
+
+/// Runs the rows of `group` that are asked for, until there are no more or one fails.
+pub(crate) fn serve(group: &str, benchmarks: &[Benchmark], scale: Scale, is_timed: bool) {
+    let mut gpu = Gpu::new(scale).unwrap_or_else(|error| fail(group, &*error));
+    let note = if group == "autotuned" { start_pytorch(&mut gpu, scale) } else { String::new() };
+    answer("ready", &note);
+
+    let mut criterion = criterion();
+    for (name, measurement) in requests() {
+        let mut run = || -> Result<(&str, String)> {
+            let benchmark = benchmarks.iter().find(|benchmark| benchmark.name == name);
+            let benchmark = benchmark.ok_or("it is no longer listed")?;
+            if let Some(reason) = benchmark.why_not_on(&gpu) {
+                return Ok(("skipped", reason));
+            }
+            Ok(match sample(&mut criterion, &name, measurement, benchmark.prepare(&gpu)?) {
+                _ if !is_timed => ("checked", String::new()),
+                Some(figures) => ("measured", figures.to_string()),
+                None => ("skipped", "criterion took no sample".into()),
+            })
+        };
+        let (kind, text) = run().unwrap_or_else(|error| fail(&name, &*error));
+        answer(kind, &text);
+    }
+}
+
+/// Ends the worker, whose context may be ruined. Criterion has no other way to be stopped.
+fn fail(name: &str, error: &dyn Error) -> ! {
+    eprintln!("{name} failed: {error}");
+    answer("failed", &error.to_string());
+    process::exit(1)
+}
+
+/// Gives a note for the table.
+fn start_pytorch(gpu: &mut Gpu, scale: Scale) -> String {
+    let started = match scale {
+        Scale::Full => PyTorch::start(),
+        Scale::Tiny => Err("it cannot run on the simulator".into()),
+    };
+    match started {
+        Ok(pytorch) => {
+            let note = format!("PyTorch is {}", pytorch.version());
+            gpu.compare_with(pytorch);
+            note
+        }
+        Err(reason) => format!("skipped the comparison with PyTorch: {reason}"),
+    }
+}
 
 /// Gives each benchmark about a second. Criterion's own options, such as `--measurement-time`, work.
-pub(crate) fn criterion() -> Criterion {
+fn criterion() -> Criterion {
     Criterion::default()
         .warm_up_time(Duration::from_millis(100))
-        .measurement_time(Duration::from_millis(500))
+        .measurement_time(*MEASUREMENT.end())
         .sample_size(10)
         .nresamples(10_000)
         .configure_from_args()
         .with_benchmark_filter(BenchmarkFilter::AcceptAll)
-}
-
-pub(crate) fn run(criterion: &mut Criterion, gpu: &Gpu, benchmark: &Benchmark) -> Outcome {
-    if let Some(reason) = benchmark.why_not_on(gpu) {
-        return Outcome::Skipped(reason);
-    }
-    let figures = benchmark.prepare(gpu).and_then(|it| sample(criterion, &benchmark.name, it));
-    figures.unwrap_or_else(|error| {
-        eprintln!("{} failed: {error}", benchmark.name);
-        Outcome::Failed(error.to_string())
-    })
 }
 
 struct Sample {
@@ -38,49 +79,44 @@ struct Sample {
     baseline: Duration,
 }
 
-fn sample(criterion: &mut Criterion, name: &str, mut comparison: Comparison) -> Result<Outcome> {
+fn sample(
+    criterion: &mut Criterion,
+    name: &str,
+    measurement: Option<Duration>,
+    mut comparison: Comparison,
+) -> Option<Figures> {
     let mut samples = Vec::new();
-    let mut failure = None;
     let (group, function) = name.split_once('/').unwrap_or((name, name));
     let mut group = criterion.benchmark_group(group);
+    if let Some(time) = measurement {
+        group.measurement_time(time);
+    }
     group.sampling_mode(SamplingMode::Flat).bench_function(function, |bencher| {
         bencher.iter_custom(|runs| {
             let ours_first = samples.len() % 2 == 0;
-            match take_turns(&mut comparison, runs, ours_first) {
-                Ok(sample) => {
-                    let time = sample.ours;
-                    samples.push(sample);
-                    time
-                }
-                // Criterion cannot be stopped, and refuses a time of zero.
-                Err(error) => {
-                    failure.get_or_insert(error);
-                    Duration::from_secs(runs)
-                }
-            }
+            let sample = take_turns(&mut comparison, runs, ours_first);
+            let sample = sample.unwrap_or_else(|error| fail(name, &*error));
+            let time = sample.ours;
+            samples.push(sample);
+            time
         });
     });
     group.finish();
-    if let Some(error) = failure {
-        return Err(error);
-    }
 
     // Flat samples have equal runs, which tells them from the warm-up.
-    let Some(runs) = samples.last().map(|sample| sample.runs) else {
-        return Ok(Outcome::Skipped("criterion took no sample".into()));
-    };
+    let runs = samples.last()?.runs;
     samples.retain(|sample| sample.runs == runs);
     let median_seconds = |time: fn(&Sample) -> Duration| {
         let mut times: Vec<_> = samples.iter().map(time).collect();
         times.sort();
         times[times.len() / 2].as_secs_f64() / runs as f64
     };
-    Ok(Outcome::Measured(Figures {
+    Some(Figures {
         ours: comparison.ours.work.speed(median_seconds(|sample| sample.ours)),
         baseline: comparison.baseline.work.speed(median_seconds(|sample| sample.baseline)),
         baseline_name: comparison.baseline_name,
         target: comparison.target,
-    }))
+    })
 }
 
 fn take_turns(comparison: &mut Comparison, runs: u64, ours_first: bool) -> Result<Sample> {

@@ -1,15 +1,18 @@
 //! Checks the benchmarks and their kernels, on a GPU or on the simulator. No time is looked at.
 
 mod product_tests;
+mod run_tests;
+mod schedule;
 #[allow(dead_code, reason = "only the benchmark program starts PyTorch")]
 mod suite;
 mod table;
 mod tensor_tests;
+#[allow(dead_code, reason = "only the benchmark program is a worker")]
+mod worker;
 
 use suite::data::{Random, check_equal};
 use suite::kernels::{self, Shape};
-use suite::{Gpu, Result, Scale, Work, bandwidth, gemm};
-use table::{Figures, Outcome, Table};
+use suite::{Gpu, Result, Scale, bandwidth, gemm};
 
 fn run_once(group: &str) -> Result {
     let gpu = Gpu::new(Scale::Tiny)?;
@@ -47,8 +50,6 @@ macro_rules! groups {
 }
 
 groups! {
-    "launch" => launch_benchmarks_give_right_results,
-    "eager" => eager_benchmarks_give_right_results,
     "transfer" => transfer_benchmarks_give_right_results,
     "kernel" => kernel_benchmarks_give_right_results,
     "sweep" => sweep_benchmarks_give_right_results,
@@ -132,32 +133,5 @@ fn check_refuses_a_wrong_missing_or_extra_element() {
     assert!(check_equal(&[1.0, 2.0], [1.0, 2.0]).is_ok());
     for wrong in [&[1.0, 2.5][..], &[1.0, f32::NAN], &[1.0], &[1.0, 2.0, 3.0]] {
         assert!(check_equal(wrong, [1.0, 2.0]).is_err(), "{wrong:?}");
-    }
-}
-
-#[test]
-fn table_gives_speeds_and_judges_their_ratio() {
-    let row = |work: Work, ours: f64, baseline: f64| {
-        let (ours, baseline) = (work.speed(ours), work.speed(baseline));
-        Outcome::Measured(Figures { ours, baseline, baseline_name: "raw", target: Some(0.9) })
-    };
-    let mut table = Table::new("A device".into());
-    table.push("flop".into(), row(Work::Flop(4_000_000), 2e-6, 1e-6));
-    table.push("bytes".into(), row(Work::Bytes(4000), 1e-6, 2e-6));
-    table.push("call".into(), row(Work::Call, 4e-6, 3e-6));
-    table.push("old".into(), Outcome::Skipped("too old".into()));
-    assert!(!table.has_failure());
-    table.push("bad".into(), Outcome::Failed("wrong".into()));
-    assert!(table.has_failure());
-
-    let text = table.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-    for expected in [
-        "| flop | 2.00 TFLOP/s | raw | 4.00 TFLOP/s | 0.500 | 0.90, MISSED |",
-        "| bytes | 4.0 GB/s | raw | 2.0 GB/s | 2.000 | 0.90, met |",
-        "| call | 4.00 µs | raw | 3.00 µs | 0.750 | 0.90, MISSED |",
-        "| old | | | | | skipped: too old |",
-        "| bad | | | | | FAILED: wrong |",
-    ] {
-        assert!(text.contains(expected), "{table}");
     }
 }

@@ -3,11 +3,9 @@
 pub(crate) mod bandwidth;
 pub(crate) mod data;
 mod differences;
-mod eager;
 pub(crate) mod gemm;
 pub(crate) mod kernel_files;
 pub(crate) mod kernels;
-mod launch;
 mod models;
 pub(crate) mod product;
 mod pytorch;
@@ -34,7 +32,6 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Erro
 pub(crate) enum Scale {
     Full,
     /// Small enough for the simulator.
-    #[allow(dead_code, reason = "only the tests use it")]
     Tiny,
 }
 
@@ -90,7 +87,8 @@ pub(crate) struct Benchmark {
     /// `group/details`.
     pub(crate) name: String,
     needs: Option<ComputeCapability>,
-    needs_pools: bool,
+    /// Why this machine cannot run it, where that is known as it is listed.
+    obstacle: Option<&'static str>,
     /// The tensor-core kernel that it runs, which has needs of its own.
     design: Option<tensor_gemm::Design>,
     prepare: Box<Prepare>,
@@ -104,7 +102,7 @@ impl Benchmark {
         Self {
             name: name.into(),
             needs: None,
-            needs_pools: false,
+            obstacle: None,
             design: None,
             prepare: Box::new(prepare),
         }
@@ -114,17 +112,13 @@ impl Benchmark {
         Self { needs, ..self }
     }
 
-    fn needing_pools(self) -> Self {
-        Self { needs_pools: true, ..self }
-    }
-
     pub(crate) fn group(&self) -> &str {
-        self.name.split('/').next().unwrap_or_default()
+        group_of(&self.name)
     }
 
     pub(crate) fn why_not_on(&self, gpu: &Gpu) -> Option<String> {
-        if self.needs_pools && !gpu.context().memory_pool().is_stream_ordered() {
-            return Some("needs memory pools".into());
+        if let Some(obstacle) = self.obstacle {
+            return Some(obstacle.into());
         }
         if let Some(design) = self.design {
             // An error comes up again when the benchmark is prepared, and fails it.
@@ -140,9 +134,15 @@ impl Benchmark {
     }
 }
 
-/// The many GEMMs are last, so that a run which is cut short has covered the rest.
+pub(crate) fn group_of(name: &str) -> &str {
+    name.split('/').next().unwrap_or_default()
+}
+
+/// Group by group, with those that matter most first, in case a run is cut short.
 pub(crate) fn all(scale: Scale) -> Vec<Benchmark> {
-    let groups =
-        [launch::all, eager::all, transfer::all, bandwidth::all, tensor_cores::all, gemm::all];
-    groups.into_iter().flat_map(|group| group(scale)).collect()
+    const GROUPS: [&str; 5] = ["kernel", "gemm", "transfer", "autotuned", "sweep"];
+    let lists = [bandwidth::all, tensor_cores::all, gemm::all, transfer::all];
+    let mut benchmarks: Vec<_> = lists.into_iter().flat_map(|list| list(scale)).collect();
+    benchmarks.sort_by_key(|it| GROUPS.iter().position(|&group| group == it.group()));
+    benchmarks
 }

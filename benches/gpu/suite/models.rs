@@ -30,23 +30,22 @@ pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
     let has_scales =
         version >= (12, 9) && device.as_ref().is_ok_and(|it| *it == ComputeCapability::new(9, 0));
     let has_groups = version >= (12, 5) && device.is_ok_and(|it| it.major() >= 8);
-    let kinds: [(&str, bool, Prepare); 3] = [
-        ("fp8-rows", has_scales, |gpu, shape| scaled(gpu, shape, false)),
-        ("fp8-blocks", has_scales, |gpu, shape| scaled(gpu, shape, true)),
-        ("bf16-grouped", has_groups, grouped),
+    let no_scales =
+        (!has_scales).then_some("needs compute capability 9.0 exactly, and cuBLAS 12.9");
+    let no_groups = (!has_groups).then_some("needs compute capability 8.0, and cuBLAS 12.5");
+    let kinds: [(&str, Option<&str>, Prepare); 3] = [
+        ("fp8-rows", no_scales, |gpu, shape| scaled(gpu, shape, false)),
+        ("fp8-blocks", no_scales, |gpu, shape| scaled(gpu, shape, true)),
+        ("bf16-grouped", no_groups, grouped),
     ];
     let full = [(64, 14336, 4096), (512, 14336, 4096), (4096, 4096, 4096)];
     let shapes = scale.pick(&full[..], &[(8, 128, 48)]);
     let mut benchmarks = Vec::new();
-    for (name, is_supported, prepare) in kinds {
-        if !is_supported {
-            eprintln!("skipped gemm/{name}: this device or cuBLAS lacks it");
-            continue;
-        }
+    for (name, obstacle, prepare) in kinds {
         for shape in shapes.iter().map(|&(m, n, k)| Shape { m, n, k }) {
-            benchmarks.push(Benchmark::new(format!("gemm/{name}/{shape}"), move |gpu| {
-                prepare(gpu, shape)
-            }));
+            let benchmark =
+                Benchmark::new(format!("gemm/{name}/{shape}"), move |gpu| prepare(gpu, shape));
+            benchmarks.push(Benchmark { obstacle, ..benchmark });
         }
     }
     benchmarks

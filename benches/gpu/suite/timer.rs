@@ -13,17 +13,12 @@ use super::Result;
 pub(crate) enum Work {
     Flop(usize),
     Bytes(usize),
-    /// So little that the time is the figure.
-    Call,
 }
 
 impl Work {
     pub(crate) fn speed(self, seconds: f64) -> Speed {
-        let amount = match self {
-            Self::Flop(amount) | Self::Bytes(amount) => amount as f64,
-            Self::Call => 1.0,
-        };
-        Speed { of: self, per_second: amount / seconds }
+        let (Self::Flop(amount) | Self::Bytes(amount)) = self;
+        Speed { of: self, per_second: amount as f64 / seconds }
     }
 }
 
@@ -44,7 +39,6 @@ impl fmt::Display for Speed {
         f.pad(&match self.of {
             Work::Flop(_) => format!("{:.2} TFLOP/s", self.per_second / 1e12),
             Work::Bytes(_) => format!("{:.1} GB/s", self.per_second / 1e9),
-            Work::Call => format!("{:.2} µs", 1e6 / self.per_second),
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::contenders::{self, Contender, LEN, NAMES, Operation, raw};
 use crate::report::{self, Row, Target};
 use crate::timing::{best_of, nanoseconds_each};
 
-const ROUNDS: usize = 100;
+const ROUNDS: usize = 40;
 const KERNELS_PER_ROUND: u32 = 2000;
 const TARGETS: &[Target] =
     &[("raw", 1.03), ("cudarc-default", 1.0), ("cudarc-stream", 1.0), ("cudarc-untracked", 1.0)];
@@ -25,38 +25,63 @@ const OPERATIONS: &[(&str, Prepare, u32)] = &[
     ("small_upload", |it| it.small_upload(), 1),
 ];
 
-pub fn measure() -> Result<Vec<Row>> {
+/// The rows that were timed, and how many failed.
+pub fn measure() -> Result<(Vec<Row>, usize)> {
     let context = Context::new(0)?;
-    let contenders = contenders::all()?;
-    let mut prepared = Vec::new();
+    let (device, contenders) = (context.device().name()?, contenders::all()?);
+    let has_pools = context.memory_pool().is_stream_ordered();
+    if has_pools {
+        raw::keep_freed_memory()?;
+    }
+    let is_timed = !device.to_lowercase().contains("simulator");
+    if is_timed {
+        println!("Time for one operation on {device}, CUDA {} driver\n", context.driver_version());
+        report::print_header();
+    }
+    let (mut rows, mut failures) = (Vec::new(), 0);
     for &(name, prepare, kernels) in OPERATIONS {
-        let mut operations = Vec::new();
-        for (contender, who) in contenders.iter().zip(NAMES) {
-            let mut operation = prepare(contender.as_ref())?;
-            operation.run(1)?;
-            let output = raw::read_output(&operation)?;
-            ensure!(output == [kernels as f32; LEN], "{name} with {who} gave {output:?}");
-            operations.push(operation);
+        if name == "eager" && !has_pools {
+            println!("skipped {name}: needs memory pools");
+            continue;
         }
-        prepared.push((name, operations, KERNELS_PER_ROUND / kernels));
+        let outcome = checked(&contenders, prepare, kernels).and_then(|operations| {
+            is_timed.then(|| time(name, operations, KERNELS_PER_ROUND / kernels)).transpose()
+        });
+        match outcome {
+            Ok(Some(row)) => rows.push(row),
+            Ok(None) => println!("{name} is right, and was not timed: {device} is not a GPU"),
+            Err(error) => {
+                println!("FAILED {name}: {error:#}");
+                failures += 1;
+            }
+        }
     }
+    Ok((rows, failures))
+}
 
-    let device = context.device().name()?;
-    ensure!(
-        !device.to_lowercase().contains("simulator"),
-        "every result is right, but nothing was timed: {device} is not a GPU"
-    );
-    println!("Time for one operation on {device}, CUDA {} driver\n", context.driver_version());
-    report::print_header();
-    let mut rows = Vec::new();
-    for (name, mut operations, count) in prepared {
-        let nanoseconds = best_of(ROUNDS, &mut operations, |operation| {
-            nanoseconds_each(count, || operation.run(count).and_then(|()| raw::synchronize()))
-        })?;
-        let row = Row { operation: name, nanoseconds };
-        let cells = row.nanoseconds.iter().map(|time| format!("{:.3} µs", time / 1e3));
-        report::print_row(name, cells, &row.verdicts(TARGETS));
-        rows.push(row);
+/// Each contender's operation, whose first run has written the right result.
+fn checked(
+    contenders: &[Box<dyn Contender>],
+    prepare: Prepare,
+    kernels: u32,
+) -> Result<Vec<Operation>> {
+    let mut operations = Vec::new();
+    for (contender, who) in contenders.iter().zip(NAMES) {
+        let mut operation = prepare(contender.as_ref())?;
+        operation.run(1)?;
+        let output = raw::read_output(&operation)?;
+        ensure!(output == [kernels as f32; LEN], "{who} gave {output:?}");
+        operations.push(operation);
     }
-    Ok(rows)
+    Ok(operations)
+}
+
+fn time(name: &'static str, mut operations: Vec<Operation>, count: u32) -> Result<Row> {
+    let nanoseconds = best_of(ROUNDS, &mut operations, |operation| {
+        nanoseconds_each(count, || operation.run(count).and_then(|()| raw::synchronize()))
+    })?;
+    let row = Row { operation: name, nanoseconds };
+    let cells = row.nanoseconds.iter().map(|time| format!("{:.3} µs", time / 1e3));
+    report::print_row(name, cells, &row.verdicts(TARGETS));
+    Ok(row)
 }

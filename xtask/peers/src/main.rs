@@ -11,7 +11,7 @@ mod timing;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 const USAGE: &str = "\
 usage: cargo xtask peers [--json FILE] [--build-time] [--gpu]
@@ -53,7 +53,7 @@ fn main() -> Result<()> {
         println!("{USAGE}");
         return Ok(());
     }
-    let rows = if options.gpu { gpu::measure()? } else { host::measure()? };
+    let (rows, failures) = if options.gpu { gpu::measure()? } else { (host::measure()?, 0) };
     if let Some(path) = &options.json {
         fs::write(path, report::json(&rows))
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -61,5 +61,6 @@ fn main() -> Result<()> {
     if options.build_time {
         build_time::measure()?;
     }
+    ensure!(failures == 0, "{failures} operations failed");
     Ok(())
 }

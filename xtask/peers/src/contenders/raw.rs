@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 use cuda_safe::sys::cublas::cublasComputeType_t as Compute;
 use cuda_safe::sys::cublas::{cublasOperation_t, cudaDataType};
 use cuda_safe::sys::cublaslt::cublasLtMatmulHeuristicResult_t;
-use cuda_safe::sys::driver::{Api, CUdeviceptr, CUfunction, CUstream, CUstreamCaptureMode};
+use cuda_safe::sys::driver::{
+    Api, CUdeviceptr, CUfunction, CUmemPool_attribute, CUstream, CUstreamCaptureMode,
+};
 use cuda_safe::sys::nccl::{ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 use cuda_safe::sys::{Cublas, Driver, Nccl};
 
@@ -301,6 +303,20 @@ impl Contender for Raw {
             Ok(())
         }))
     }
+}
+
+/// By default the driver's pool gives its memory back at each synchronization, which would slow
+/// raw calls and cudarc.
+pub fn keep_freed_memory() -> Result<()> {
+    let (api, mut device, mut pool, mut all) = (Driver::get()?.api(), 0, null_mut(), u64::MAX);
+    let threshold = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: the outputs are valid, and the attribute is a 64-bit integer.
+    unsafe {
+        call!(api, cuDeviceGet(&mut device, 0));
+        call!(api, cuDeviceGetDefaultMemPool(&mut pool, device));
+        call!(api, cuMemPoolSetAttribute(pool, threshold, (&raw mut all).cast()));
+    }
+    Ok(())
 }
 
 /// Waits for the work of every contender, as they all use the primary context.
