@@ -9,11 +9,11 @@ use jzon::JsonValue;
 
 use crate::{Result, peers, system, toolkits};
 
-const SIZE_LIMIT: u64 = 58 << 20;
+const SIZE_LIMIT: u64 = 32 << 20;
 /// The test targets that run unchanged on the simulator and on a GPU.
 const SUITES: [&str; 2] = ["conformance", "benchmarks"];
-/// These are slow and use no GPU, so they would waste the host's time.
-const HOST_BENCHES: [&str; 2] = ["host", "compile"];
+/// These stay plain files beside the archive, so that they can be changed on the host.
+const SCRIPTS: [&str; 5] = ["run", "rows.sh", "host.sh", "dlpack/round_trip.py", "gpt2/speed.py"];
 
 /// The newest of the pinned toolkits. The probes try its CUBINs on the host's driver.
 const NEWEST_NVRTC: &str = "13.5";
@@ -34,19 +34,25 @@ pub(crate) fn command() -> Result {
     files.push((peers::build()?, "benches/peers"));
 
     let kit = system::target_dir()?.join("gpu-kit");
+    let unpacked = kit.with_extension("unpacked");
     system::remove_folder(&kit)?;
-    let mut size = 0;
+    system::remove_folder(&unpacked)?;
     for (executable, destination) in files {
-        let destination = kit.join(destination);
-        fs::create_dir_all(destination.parent().unwrap_or(&kit))?;
+        let destination = with_folder(unpacked.join(destination))?;
         system::run(Command::new("strip").arg("-o").args([&destination, &executable]))?;
-        size += destination.metadata()?.len();
     }
-    fs::create_dir(kit.join("gpt2"))?;
-    for script in ["run", "dlpack/round_trip.py", "gpt2/speed.py"] {
-        size += fs::copy(system::workspace().join("xtask/gpu-kit").join(script), kit.join(script))?;
+    compile_cubins(&unpacked)?;
+
+    // xz would make it smaller, but a bare host is only sure to have gzip.
+    let archive = with_folder(kit.join("programs.tar.gz"))?;
+    system::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&unpacked).arg("."))?;
+    system::remove_folder(&unpacked)?;
+    let mut size = archive.metadata()?.len();
+    let scripts = system::workspace().join("xtask/gpu-kit");
+    for script in SCRIPTS {
+        size += fs::copy(scripts.join(script), with_folder(kit.join(script))?)?;
     }
-    size += compile_cubins(&kit)?;
+    size += copy_folder(&system::workspace().join("benches/kernels"), &kit.join("kernels"))?;
 
     let summary = format!("{} holds {:.1} MiB", kit.display(), size as f64 / f64::from(1 << 20));
     if size > SIZE_LIMIT {
@@ -56,20 +62,36 @@ pub(crate) fn command() -> Result {
     Ok(())
 }
 
-/// Compiles the probes' kernel for each family of devices, and gives the size of the results.
-fn compile_cubins(kit: &Path) -> Result<u64> {
+/// Makes the folder that `file` is to be in.
+fn with_folder(file: PathBuf) -> Result<PathBuf> {
+    file.parent().map_or(Ok(()), fs::create_dir_all)?;
+    Ok(file)
+}
+
+/// Gives the size of what it copied.
+fn copy_folder(source: &Path, destination: &Path) -> Result<u64> {
+    fs::create_dir_all(destination)?;
+    let mut size = 0;
+    for entry in fs::read_dir(source)? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), destination.join(entry.file_name()));
+        size += if from.is_dir() { copy_folder(&from, &to)? } else { fs::copy(from, to)? };
+    }
+    Ok(size)
+}
+
+/// Compiles the probes' kernel for each family of devices.
+fn compile_cubins(kit: &Path) -> Result {
     let (nvrtc, folder) = (toolkits::library(NEWEST_NVRTC)?, kit.join("cubins"));
     fs::create_dir(&folder)?;
-    let mut size = 0;
     for architecture in ["sm_80", "sm_90", "sm_100", "sm_120"] {
         let cubin = folder.join(format!("{NEWEST_NVRTC}-{architecture}.cubin"));
         let mut compile = Command::new(kit.join("examples/compile"));
         compile.arg(system::workspace().join("xtask/probes/src/experiments/store.cu"));
         compile.env("CUDA_SAFE_NVRTC", &nvrtc).args(["--arch", architecture, "-o"]).arg(&cubin);
         system::run(&mut compile)?;
-        size += cubin.metadata()?.len();
     }
-    Ok(size)
+    Ok(())
 }
 
 fn programs() -> Result<Vec<Program>> {
@@ -87,8 +109,10 @@ fn program(package: &JsonValue, target: &JsonValue) -> Option<Program> {
     let is_program = target["crate_types"].contains("bin");
     let destination = match kind {
         "test" if SUITES.contains(&name) => format!("tests/{package}-{name}"),
+        "example" if *package == "gpt2" => format!("programs/{name}"),
         "example" if is_program => format!("examples/{name}"),
-        "bench" if !HOST_BENCHES.contains(&name) => format!("benches/{name}"),
+        // The other benchmarks use no GPU, so they would waste the host's time.
+        "bench" if name == "gpu" => format!("benches/{name}"),
         "bin" => format!("programs/{name}"),
         "cdylib" if *package == "dlpack-bridge" => format!("dlpack/lib{name}.so"),
         _ => return None,

@@ -13,40 +13,60 @@ const PROBES: &str =
     r#"echo "$CUDA_SAFE_PROBE_CUBINS" >"$1/record.txt"; echo 2 of 3 probes finished"#;
 const ECHO: &str = r#"echo "$@""#;
 
+/// The programs that the script names. They do nothing, unless a test gives them a body.
+const NAMED: [&str; 6] = [
+    "benches/gpu",
+    "benches/peers",
+    "examples/compile",
+    "programs/collectives",
+    "programs/gpt2",
+    "programs/random_model",
+];
+
 struct Kit(TempDir);
 
 impl Kit {
+    /// Programs under `bin/` are the host's tools.
     fn new(doctor: &str, programs: &[(&str, &str)]) -> Self {
         let folder = tempfile::Builder::new().prefix("my kit").tempdir().unwrap();
-        for (name, body) in
-            [("examples/doctor", doctor), ("programs/probes", PROBES)].iter().chain(programs)
-        {
-            let path = folder.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            // Written by another process, since one that we forked could hold it open as it starts.
-            let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#;
-            assert!(
-                Command::new("sh")
-                    .args(["-c", write])
-                    .arg(path)
-                    .arg(body)
-                    .status()
-                    .unwrap()
-                    .success()
-            );
+        let usual = [("examples/doctor", doctor), ("programs/probes", PROBES), ("bin/python3", "")];
+        let all = NAMED.map(|name| (name, "")).into_iter().chain(usual).chain(programs.to_vec());
+        // Written by another process, since one that we forked could hold them open as it starts.
+        let pack = r#"set -e
+            mkdir benches bin examples programs tests
+            while [ $# != 0 ]; do
+              printf '#!/bin/sh\n%s\n' "$2" >"$1" && chmod +x "$1" && shift 2
+            done
+            tar -czf programs.tar.gz benches examples programs tests"#;
+        let mut shell = Command::new("sh");
+        shell.current_dir(&folder).args(["-c", pack, "sh"]).args(all.flat_map(<[_; 2]>::from));
+        assert!(shell.status().unwrap().success());
+        for script in ["run", "rows.sh", "host.sh"] {
+            let source = format!("{}/gpu-kit/{script}", env!("CARGO_MANIFEST_DIR"));
+            symlink(source, folder.path().join(script)).unwrap();
         }
-        symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/gpu-kit/run"), folder.path().join("run"))
-            .unwrap();
         Self(folder)
     }
 
     /// Whether it succeeded, and its summary with single spaces.
     fn run(&self, args: &[&str], variables: &[(&str, &str)]) -> (bool, String) {
+        self.start(&[&["out"], args].concat(), variables)
+    }
+
+    fn start(&self, args: &[&str], variables: &[(&str, &str)]) -> (bool, String) {
         let mut run = Command::new(self.0.path().join("run"));
         let path = format!("{}/bin:/usr/bin:/bin", self.0.path().display());
-        run.current_dir(&self.0).env("PATH", path).env("CUDA_HOME", "/nowhere");
-        let output = run.arg("out").args(args).envs(variables.iter().copied()).output().unwrap();
+        run.current_dir(&self.0).env_clear().env("PATH", path).env("CUDA_HOME", "/nowhere");
+        let output = run.args(args).envs(variables.iter().copied()).output().unwrap();
         (output.status.success(), self.read("summary.txt"))
+    }
+
+    fn files(&self) -> String {
+        let files = fs::read_dir(self.0.path().join("out")).unwrap();
+        let mut names: Vec<_> =
+            files.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names.join(" ")
     }
 
     fn read(&self, file: &str) -> String {
@@ -67,24 +87,120 @@ fn it_goes_on_past_a_failure_a_crash_and_a_hang() {
         ("tests/a", "echo 'test result: FAILED. 3 passed; 1 failed; 0 ignored'; exit 101"),
         ("tests/b", "sleep 100"),
         ("tests/c", "kill -SEGV $$"),
-        ("examples/d", "true"),
+        ("tests/d", "true"),
     ];
-    let outcome = Kit::new(HEALTHY, &programs).run(&[], &[("KIT_STEP_SECONDS", "2")]);
+    let outcome = Kit::new(HEALTHY, &programs).run(&["^tests"], &[("KIT_STEP_SECONDS", "2")]);
     let rows = [
         "tests/a FAILED",
-        "3 passed; 1 failed; see log.txt from line 5",
+        "3 passed; 1 failed; 0 ignored; see log.txt from line 2",
         "tests/b TIMED OUT",
         "tests/c FAILED",
-        "examples/d ok",
-        "sanitizer skipped",
+        "tests/d ok",
     ];
     assert_outcome(outcome, false, &rows);
 }
 
 #[test]
 fn what_does_not_fit_in_the_time_is_listed_and_fails_the_run() {
-    let kit = Kit::new(HEALTHY, &[("tests/a", "sleep 100"), ("benches/gpu", "true")]);
-    assert_outcome(kit.run(&[], &[("KIT_SECONDS", "2")]), false, &["benches/gpu NOT RUN"]);
+    let kit = Kit::new(HEALTHY, &[("examples/saxpy", "sleep 100"), ("tests/a", "true")]);
+    assert_outcome(kit.run(&[], &[("KIT_SECONDS", "2")]), false, &["tests/a NOT RUN"]);
+}
+
+#[test]
+fn the_figures_come_first_and_nccl_and_the_sanitizer_last() {
+    let names =
+        ["examples/all_reduce", "examples/eager", "examples/saxpy", "tests/a", "tests/nccl"];
+    let tools = ["bin/ncu", "bin/compute-sanitizer"];
+    let programs = Vec::from_iter(names.into_iter().chain(tools).map(|name| (name, "")));
+    let (passed, summary) = Kit::new(HEALTHY, &programs).run(&[], &[]);
+    let order = "record examples/saxpy benches/gpu benches/peers gpt2/generate gpt2/speed ncu \
+        examples/eager tests/a dlpack/pytorch nccl/all-gpus examples/all_reduce tests/nccl \
+        sanitizer/examples/saxpy sanitizer/tests/a";
+    let rows = summary.split(' ').filter(|word| order.split(' ').any(|name| name == *word));
+    assert_eq!((passed, &*rows.collect::<Vec<_>>().join(" ")), (true, order), "{summary}");
+}
+
+#[test]
+fn the_benchmarks_get_most_of_the_time_and_the_kits_own_kernels() {
+    let show = r#"echo "hundreds=$((CUDA_SAFE_BENCH_SECONDS / 100)) $CUDA_SAFE_BENCH_KERNELS $*""#;
+    let kit = Kit::new(HEALTHY, &[("benches/gpu", show)]);
+    for (filter, hundreds) in [(".", 6), ("^benches", 8)] {
+        assert_outcome(kit.run(&[filter, "sweep"], &[("KIT_SECONDS", "990")]), true, &[]);
+        let expected =
+            format!("hundreds={hundreds} {}/kernels sweep --bench", kit.0.path().display());
+        assert!(kit.read("log.txt").contains(&expected), "{}", kit.read("log.txt"));
+    }
+}
+
+#[test]
+fn whatever_a_program_skips_is_in_the_summary() {
+    let test = "echo 'test a ... skipped the load: no support'; echo '1 passed; 0 failed'";
+    let benches =
+        "echo 'FAILED b/1: hung'; echo 'skipped b/2: old'; echo '2 benchmarks: 1 failed'; false";
+    let example = "echo 'skipped: neither kernel runs'";
+    let programs = [("tests/a", test), ("benches/gpu", benches), ("examples/c", example)];
+    let parts = [
+        "1 passed; 0 failed skipped the load: no support",
+        "2 benchmarks: 1 failed; see log.txt",
+        "FAILED b/1: hung skipped b/2: old",
+        "examples/c skipped",
+        "s neither kernel runs",
+        "ncu skipped 0 s ncu is not installed",
+        "sanitizer/ skipped 0 s compute-sanitizer is not installed",
+    ];
+    assert_outcome(Kit::new(HEALTHY, &programs).run(&[], &[]), false, &parts);
+}
+
+#[test]
+fn a_flood_of_output_leaves_its_ends_in_a_small_log() {
+    let kit = Kit::new(HEALTHY, &[("tests/a", "seq 3000000"), ("tests/b", "echo after")]);
+    assert_outcome(kit.run(&["^tests"], &[]), true, &[]);
+    let log = kit.read("log.txt");
+    assert!(log.len() < 300_000 && log.starts_with("==> tests/a 1 2 3"));
+    assert!(log.ends_with("3000000 ==> tests/b after"));
+}
+
+#[test]
+fn the_profiler_leaves_the_clocks_alone_and_takes_the_kernel_for_this_device() {
+    let programs = [("benches/gpu", r#"echo "${1}64: benchmark""#), ("bin/ncu", ECHO)];
+    for (capability, kernel) in [("9.0", "hopper"), ("8.6", "ampere")] {
+        let doctor = HEALTHY.replace("double", &format!("double, compute capability {capability}"));
+        let kit = Kit::new(&doctor, &programs);
+        assert_outcome(kit.run(&["^ncu"], &[]), true, &["ncu ok", "ncu/text ok"]);
+        let (log, target) =
+            (kit.read("log.txt"), format!("kernel/gemm_{kernel}/64 --bench --test"));
+        assert!(log.contains("--clock-control none") && log.contains(&target), "{log}");
+    }
+}
+
+#[test]
+fn a_tool_that_refuses_the_host_is_skipped_with_its_reason() {
+    let programs = [
+        ("tests/a", ""),
+        ("bin/ncu", "echo 'ERR_NVGPUCTRPERM - no permission'; false"),
+        ("bin/compute-sanitizer", "echo 'Error: Device not supported'; false"),
+    ];
+    let rows = ["ncu skipped", "no permission", "sanitizer/tests/a skipped", "not supported"];
+    assert_outcome(Kit::new(HEALTHY, &programs).run(&[], &[]), true, &rows);
+}
+
+#[test]
+fn a_rehearsal_is_marked_needs_the_simulator_and_asks_for_no_figures() {
+    let programs = ["benches/gpu", "benches/peers", "tests/a"].map(|name| (name, ECHO));
+    let kit = Kit::new(&HEALTHY.replace("a test double", "a simulator"), &programs);
+    let (passed, summary) = kit.start(&["--rehearse", "out"], &[("CUDA_SAFE_DRIVER", "sim.so")]);
+    assert!(summary.starts_with("REHEARSAL") && !summary.contains(" s "), "{summary}");
+    assert_outcome(
+        (passed, summary),
+        true,
+        &["record skipped", "gpt2/speed skipped", "tests/a ok"],
+    );
+    let log = kit.read("log.txt");
+    assert!(log.contains("--bench --test ==> benches/peers --gpu ==>"), "{log}");
+    assert!(!log.contains("--include-ignored"), "{log}");
+
+    let on_a_gpu = Kit::new(HEALTHY, &[]).start(&["--rehearse", "out"], &[]);
+    assert_outcome(on_a_gpu, false, &["a rehearsal needs the simulator"]);
 }
 
 #[test]
@@ -118,32 +234,28 @@ fn the_sanitizer_reports_failing_calls_in_examples_and_not_in_tests() {
 }
 
 #[test]
-fn the_record_is_made_first_and_few_files_are_left() {
+fn benchmarks_that_are_killed_leave_their_figures_among_few_files() {
     let figures =
-        r#"mkdir -p "$CRITERION_HOME/a/b"; echo table >"$CRITERION_HOME/gpu.md"; sleep 100"#;
-    let programs = [("tests/a", "true"), ("benches/gpu", figures), ("benches/peers", r#": >"$3""#)];
+        r#"mkdir -p "$CRITERION_HOME/a/b"; echo "$1" >"$CRITERION_HOME/gpu.md"; exec sleep 100"#;
+    let benches = format!(r#"[ "$1" = --bench ] || exit; {figures}"#);
+    let ncu = r#"while [ $# != 0 ]; do [ "$1" != --export ] || : >"$2.ncu-rep"; shift; done"#;
+    let programs = [("benches/gpu", &*benches), ("benches/peers", r#": >"$3""#), ("bin/ncu", ncu)];
     let kit = Kit::new(HEALTHY, &programs);
-    let (_, summary) = kit.run(&[], &[("KIT_STEP_SECONDS", "2")]);
-    assert!(
-        summary.starts_with("record ok") && summary.contains("benches/gpu TIMED OUT"),
-        "{summary}"
-    );
-    assert!(summary.contains("2 of 3 probes finished"), "{summary}");
+    let outcome = kit.run(&[], &[("KIT_STEP_SECONDS", "2")]);
+    assert_outcome(outcome, false, &["2 of 3 probes finished", "benches/gpu TIMED OUT"]);
     assert!(kit.read("record.txt").ends_with("/cubins"));
-    let files = fs::read_dir(kit.0.path().join("out")).unwrap();
-    let mut names: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
-    names.sort();
-    let expected = "doctor.json doctor.txt gpu.md log.txt peers.json record.txt summary.txt";
-    assert_eq!(names, expected.split(' ').collect::<Vec<_>>());
+    assert_eq!(kit.read("gpu.md"), "--bench");
+    let expected = "doctor.txt gemm.ncu-rep gpu.md log.txt peers.json record.txt summary.txt";
+    assert_eq!(kit.files(), expected);
 }
 
 #[test]
 fn tests_get_a_queue_for_each_stream_and_no_launch_blocks() {
     let show = r#"echo "queues=$CUDA_DEVICE_MAX_CONNECTIONS blocking=$CUDA_LAUNCH_BLOCKING.""#;
-    let kit = Kit::new(HEALTHY, &[("tests/a", show), ("benches/b", show)]);
+    let kit = Kit::new(HEALTHY, &[("tests/a", show), ("benches/gpu", show)]);
     let variables = [("CUDA_LAUNCH_BLOCKING", "1"), ("CUDA_DEVICE_MAX_CONNECTIONS", "1")];
-    assert_outcome(kit.run(&["/"], &variables), true, &[]);
-    let expected = "==> tests/a queues=32 blocking=. ==> benches/b queues=1 blocking=.";
+    assert_outcome(kit.run(&["^(tests|benches/gpu)"], &variables), true, &[]);
+    let expected = "==> benches/gpu queues=1 blocking=. ==> tests/a queues=32 blocking=.";
     assert_eq!(kit.read("log.txt"), expected);
 }
 
@@ -194,19 +306,27 @@ fn nccl_stays_on_loopback_and_its_bandwidth_is_in_the_summary() {
 }
 
 #[test]
-fn nccl_comes_from_pythons_wheel_or_its_rows_are_skipped_in_plain_sight() {
-    let doctor =
-        format!(r#"{HEALTHY}; [ -n "$CUDA_SAFE_NCCL" ] || printf '\nNCCL\n  problem  none\n'"#);
-    let wheel = ("lib/python3.12/site-packages/nvidia/nccl/lib/libnccl.so.2", "");
+fn only_a_missing_library_comes_from_pythons_wheels() {
+    let doctor = format!(
+        r#"{HEALTHY}; echo "  path  ${{VIRTUAL_ENV:-/toolkit}}/nvrtc"
+        path=${{CUDA_SAFE_CUBLAS:-${{VIRTUAL_ENV:+$VIRTUAL_ENV/cublas}}}}
+        echo cuBLAS; [ -n "$path" ] && echo "  path  $path" || echo '  problem  none'"#
+    );
+    let show = r#"echo "cublas=$CUDA_SAFE_CUBLAS nvrtc=$CUDA_SAFE_NVRTC venv=$VIRTUAL_ENV""#;
+    let kit = Kit::new(&doctor, &[("tests/a", show), ("bin/python3", "echo /my venv")]);
+    assert_outcome(kit.run(&["^tests"], &[]), true, &[]);
+    assert_eq!(kit.read("log.txt"), "==> tests/a cublas=/my venv/cublas nvrtc= venv=");
+    assert!(kit.read("doctor.txt").ends_with("/toolkit/nvrtc cuBLAS path /my venv/cublas"));
+}
+
+#[test]
+fn with_no_nccl_its_rows_are_skipped_in_plain_sight() {
+    let doctor = format!("{HEALTHY}; printf '\\nNCCL\\n  problem  none\\n'");
     let users = ["programs/collectives", "tests/cuda-nccl-conformance", "examples/all_reduce"];
-    for (has_wheel, result) in [(true, "ok"), (false, "skipped 0 s this host has no NCCL")] {
-        let mut programs = Vec::from(users.map(|name| (name, "true")));
-        programs.push(("bin/python3", r#"echo "${0%/bin/python3}""#));
-        programs.extend(has_wheel.then_some(wheel));
-        let rows = ["nccl/one-rank", users[1], users[2]].map(|name| format!("{name} {result}"));
-        let outcome = Kit::new(&doctor, &programs).run(&[], &[("CUDA_SAFE_NCCL", "")]);
-        assert_outcome(outcome, true, &rows.each_ref().map(String::as_str));
-    }
+    let rows = ["nccl/one-rank", "nccl/gpt2", users[1], users[2]]
+        .map(|name| format!("{name} skipped 0 s this host has no NCCL"));
+    let outcome = Kit::new(&doctor, &users.map(|name| (name, "false"))).run(&[], &[]);
+    assert_outcome(outcome, true, &rows.each_ref().map(String::as_str));
 }
 
 #[test]
@@ -214,7 +334,8 @@ fn gpt2_is_split_only_where_there_are_two_gpus() {
     let programs = [("programs/collectives", "true"), ("programs/gpt2", ECHO)];
     for (doctor, is_split) in [(HEALTHY, true), (&HEALTHY.replace("device 1", "no more"), false)] {
         let kit = Kit::new(doctor, &programs);
-        assert_outcome(kit.run(&["nccl"], &[("GPT2_MODEL", "model")]), true, &[]);
+        let row = if is_split { "nccl/gpt2 ok" } else { "nccl/gpt2 skipped 0 s this host has one" };
+        assert_outcome(kit.run(&["nccl"], &[("GPT2_MODEL", "model")]), true, &[row]);
         assert_eq!(kit.read("log.txt").contains("--devices 2"), is_split);
     }
 }
@@ -222,7 +343,7 @@ fn gpt2_is_split_only_where_there_are_two_gpus() {
 #[test]
 fn the_sanitizer_leaves_nccl_out_in_plain_sight() {
     let kit = Kit::new(HEALTHY, &[("tests/cuda-nccl", "true"), ("bin/compute-sanitizer", "false")]);
-    let rows = ["tests/cuda-nccl ok", "sanitizer/tests/cuda-nccl skipped"];
+    let rows = ["tests/cuda-nccl ok", "sanitizer/nccl skipped"];
     assert_outcome(kit.run(&[], &[]), true, &rows);
 }
 
@@ -233,7 +354,7 @@ fn the_round_trip_with_pytorch_passes_fails_or_is_skipped_in_plain_sight() {
         ("echo 'skipped: no torch here'; exit 77", true, ["dlpack/pytorch skipped", "s no torch"]),
         ("exit 1", false, ["dlpack/pytorch FAILED", "see log.txt"]),
     ] {
-        let kit = Kit::new(HEALTHY, &[("dlpack/round_trip.py", ""), ("bin/python3", python)]);
+        let kit = Kit::new(HEALTHY, &[("bin/python3", python)]);
         assert_outcome(kit.run(&["dlpack"], &[]), should_pass, &row);
     }
 }
@@ -244,5 +365,14 @@ fn a_model_adds_its_speed_beside_transformers_to_the_summary() {
     let python = format!("echo loading; echo '{figures}'");
     let kit = Kit::new(HEALTHY, &[("programs/gpt2", "true"), ("bin/python3", &python)]);
     let outcome = kit.run(&["gpt2"], &[("GPT2_MODEL", "model")]);
-    assert_outcome(outcome, true, &["programs/gpt2 ok", "programs/gpt2-speed ok", figures]);
+    assert_outcome(outcome, true, &["gpt2/generate ok", "gpt2/speed ok", figures]);
+    assert!(!kit.read("log.txt").contains("random"));
+}
+
+#[test]
+fn with_no_model_gpt2_runs_on_random_weights_that_are_made_once() {
+    let programs =
+        [("programs/random_model", r#"mkdir "$1""#), ("programs/gpt2", r#"test -d "$2""#)];
+    let rows = ["gpt2/random-weights ok", "gpt2/generate ok", "nccl/gpt2 ok"];
+    assert_outcome(Kit::new(HEALTHY, &programs).run(&["generate|nccl/gpt2"], &[]), true, &rows);
 }
