@@ -152,8 +152,10 @@ impl Contender for Cudarc {
     }
 
     fn small_upload(&self) -> Result<Operation> {
-        let stream = self.stream()?;
-        let mut output = stream.clone_htod(&before_upload())?;
+        let (stream, initial) = (self.stream()?, before_upload());
+        let mut output = stream.clone_htod(&initial)?;
+        // cudarc does not wait for the copy, whose source ends with this function.
+        stream.synchronize()?;
         let address = output.device_ptr(&stream).0;
         let upload = Operation::new(move || {
             Ok(black_box(&stream).memcpy_htod(black_box(&SHAPE), black_box(&mut output))?)
