@@ -66,7 +66,7 @@ mod workers {
               */hangs) exec sleep 100 ;;
               */crashes) kill -KILL $$ ;;
               */fails) echo "answer> failed wrong result" ;;
-              *) echo "other output"; echo "answer> measured row $rows for $time" ;;
+              *) echo "other output answer> measured row $rows for $time" ;;
               esac
             done"#;
         let mut command = Command::new("sh");
