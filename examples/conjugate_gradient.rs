@@ -46,7 +46,7 @@ impl Solver {
         Ok(solver)
     }
 
-    fn iterate(&mut self, queue: &impl Enqueue) -> Result<()> {
+    fn iterate(&mut self, queue: &Stream) -> Result<()> {
         let Self { blas, quotient, a, x, residual, direction, image, error, scratch, step } = self;
         let divide = |factor: f64,
                       top: &Buffer<f64>,

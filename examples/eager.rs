@@ -59,7 +59,7 @@ impl Tensor {
             (self.layout(transposed[0]), other.layout(transposed[1]));
         assert_eq!(k, depth);
         let dims = [m, n, k, a_row, a_column, b_row, b_column].map(|size| size as u32);
-        let dims = self.device.stream.upload_staged(&dims)?;
+        let dims = self.device.stream.upload(&dims)?;
         let mut out = Self::zeros(&self.device, [m, n])?;
         let mut args = ArgList::new();
         args.push(&dims).push(&self.data).push(&other.data).push(&mut out.data);
@@ -140,7 +140,7 @@ impl Model {
         }
         let longest = table.iter().map(|entry| entry.len).max().unwrap_or(1);
         let config = LaunchConfig::new((1, table.len()), longest);
-        let table = stream.upload_staged(&table)?;
+        let table = stream.upload(&table)?;
         let advance: Kernel<(InOut<f32>,)> = program.kernel(stream.context(), "advance")?;
         let adamw: Kernel<(In<Entry>, In<f32>, f32)> = program.kernel(stream.context(), "adamw")?;
         // SAFETY: there are two powers, and `reached` declares every tensor in the table.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use cuda_safe::blas::{AsMatrix, AsMatrixMut, Blas, GemmInput};
-use cuda_safe::driver::{Buffer, Enqueue, Stream};
+use cuda_safe::driver::{Buffer, Stream};
 use cuda_safe::half::{bf16, f16};
 
 use crate::suite::kernels::Shape;

@@ -1,6 +1,6 @@
 //! Compares two arrays on the device. Downloading a large product would take longer than timing it.
 
-use cuda_safe::driver::{Buffer, Context, Enqueue, In, InOut, Kernel, Stream};
+use cuda_safe::driver::{Buffer, Context, In, InOut, Kernel, Stream};
 use cuda_safe::nvrtc::Program;
 use cuda_safe::sys::cublas::cudaDataType;
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cuda_safe::blas::{
     AsMatrix, AsMatrixMut, Blas, Element, F8E4M3, GemmInput, Matmul, MatmulInput,
 };
-use cuda_safe::driver::{Buffer, ComputeCapability, Enqueue, View};
+use cuda_safe::driver::{Buffer, ComputeCapability, View};
 use cuda_safe::half::{bf16, f16};
 use cuda_safe::sys::cublas::cublasComputeType_t as Compute;
 

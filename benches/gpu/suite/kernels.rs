@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cuda_safe::driver::{Buffer, Context, Enqueue, In, InOut, Kernel, LaunchConfig, Stream, View};
+use cuda_safe::driver::{Buffer, Context, In, InOut, Kernel, LaunchConfig, Stream, View};
 
 use super::Result;
 use super::kernel_files::program;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cuda_safe::blas::{self, AsMatrix, AsMatrixMut, Blas, Matmul};
 use cuda_safe::driver::{
-    self, ArgList, Buffer, Context, Dynamic, Enqueue, In, InOut, Kernel, LaunchConfig, Module,
+    self, ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module,
     Stream,
 };
 use cuda_safe::nccl::{self, Communicator, Reduction, UniqueId};
@@ -40,7 +40,7 @@ impl Safe {
 
 impl Model {
     #[inline(always)]
-    fn launch(&self, queue: &impl Enqueue, output: &mut Buffer<f32>) -> driver::Result<()> {
+    fn launch(&self, queue: &Stream, output: &mut Buffer<f32>) -> driver::Result<()> {
         let (model, queue, output) = (black_box(self), black_box(queue), black_box(output));
         let n = black_box(LEN as u32);
         let config = LaunchConfig::new(1, n);
@@ -84,7 +84,7 @@ impl Contender for Safe {
             let (model, axpy, stream) = (black_box(&model), black_box(&axpy), black_box(&stream));
             let (output, n) = (black_box(&mut output), black_box(LEN as u32));
             let mut args = ArgList::new();
-            args.push_value(1.0_f32).push_in(&model.weights).push_in_out(output).push_value(n);
+            args.push(1.0_f32).push(&model.weights).push(output).push(n);
             // SAFETY: these are the kernel's parameters, and it touches `n` elements of each buffer.
             Ok(unsafe { stream.launch(axpy, LaunchConfig::new(1, n), &args) }?)
         });
@@ -128,7 +128,7 @@ impl Contender for Safe {
         let address = output.as_raw();
         let upload = Operation::new(move || {
             let target = black_box(&mut output).slice_mut(..SHAPE.len())?;
-            Ok(black_box(&stream).upload_staged_into(black_box(&SHAPE), target)?)
+            Ok(black_box(&stream).upload_into(black_box(&SHAPE), target)?)
         });
         Ok(upload.writing(address))
     }
