@@ -20,7 +20,7 @@ type Diffuse = Kernel<(In<f32>, InOut<f32>, u32)>;
 
 /// Runs on a stream and under capture alike.
 fn simulate(
-    queue: &impl Enqueue,
+    queue: &Stream,
     diffuse: &Diffuse,
     rod: &mut Buffer<f32>,
     scratch: &mut Buffer<f32>,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use criterion::Criterion;
 use cuda_safe::blas::{AsMatrix, AsMatrixMut, Blas, Matmul};
 use cuda_safe::driver::{
-    ArgList, Buffer, Context, Dynamic, Enqueue, In, InOut, Kernel, LaunchConfig, Module,
+    ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module,
 };
 use cuda_safe::sys::{self, Cublas, Driver};
 
@@ -70,7 +70,7 @@ fn launches(criterion: &mut Criterion, context: &Context) -> Result {
     });
     bench(criterion, "host/launch_with_arg_list", || {
         let mut args = ArgList::new();
-        args.push_value(1.0_f32).push_in(&x).push_in_out(&mut y).push_value(LEN);
+        args.push(1.0_f32).push(&x).push(&mut y).push(LEN);
         // SAFETY: as for the typed kernel, whose arguments these are.
         Ok(unsafe { stream.launch(&dynamic, black_box(config), black_box(&args)) }?)
     });

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use cuda_safe::blas::{AsMatrix, AsMatrixMut, Blas, F8E4M3, Layout, Matmul, Scales};
-use cuda_safe::driver::{Buffer, ComputeCapability, Device, Enqueue, Stream};
+use cuda_safe::driver::{Buffer, ComputeCapability, Device, Stream};
 use cuda_safe::half::bf16;
 use cuda_safe::sys::Cublas;
 use cuda_safe::sys::cublas::{cublasComputeType_t, cublasOperation_t, cudaDataType};
@@ -30,23 +30,22 @@ pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
     let has_scales =
         version >= (12, 9) && device.as_ref().is_ok_and(|it| *it == ComputeCapability::new(9, 0));
     let has_groups = version >= (12, 5) && device.is_ok_and(|it| it.major() >= 8);
-    let kinds: [(&str, bool, Prepare); 3] = [
-        ("fp8-rows", has_scales, |gpu, shape| scaled(gpu, shape, false)),
-        ("fp8-blocks", has_scales, |gpu, shape| scaled(gpu, shape, true)),
-        ("bf16-grouped", has_groups, grouped),
+    let no_scales =
+        (!has_scales).then_some("needs compute capability 9.0 exactly, and cuBLAS 12.9");
+    let no_groups = (!has_groups).then_some("needs compute capability 8.0, and cuBLAS 12.5");
+    let kinds: [(&str, Option<&str>, Prepare); 3] = [
+        ("fp8-rows", no_scales, |gpu, shape| scaled(gpu, shape, false)),
+        ("fp8-blocks", no_scales, |gpu, shape| scaled(gpu, shape, true)),
+        ("bf16-grouped", no_groups, grouped),
     ];
     let full = [(64, 14336, 4096), (512, 14336, 4096), (4096, 4096, 4096)];
     let shapes = scale.pick(&full[..], &[(8, 128, 48)]);
     let mut benchmarks = Vec::new();
-    for (name, is_supported, prepare) in kinds {
-        if !is_supported {
-            eprintln!("skipped gemm/{name}: this device or cuBLAS lacks it");
-            continue;
-        }
+    for (name, obstacle, prepare) in kinds {
         for shape in shapes.iter().map(|&(m, n, k)| Shape { m, n, k }) {
-            benchmarks.push(Benchmark::new(format!("gemm/{name}/{shape}"), move |gpu| {
-                prepare(gpu, shape)
-            }));
+            let benchmark =
+                Benchmark::new(format!("gemm/{name}/{shape}"), move |gpu| prepare(gpu, shape));
+            benchmarks.push(Benchmark { obstacle, ..benchmark });
         }
     }
     benchmarks
@@ -132,7 +131,7 @@ impl RawGemm for RawGrouped {
         let start = |expert| 2 * self.widths[..expert].iter().sum::<usize>() as u64;
         let each = |address: &dyn Fn(usize) -> u64| -> [u64; COUNT] { std::array::from_fn(address) };
         let listed = [each(&|e| w + start(e) * k as u64), [a; COUNT], each(&|e| c + start(e))];
-        self.stream.upload_staged_into(listed.as_flattened(), &mut *addresses)?;
+        self.stream.upload_into(listed.as_flattened(), &mut *addresses)?;
         let array = |index: usize| addresses.as_raw() as usize + 8 * COUNT * index;
         let [m, n, k, ones] = [m, n, k, 1].map(|size| [size as i32; COUNT]);
         let [transposed, plain] =

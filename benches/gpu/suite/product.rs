@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use cuda_safe::blas::F8E4M3;
 use cuda_safe::bytemuck::Pod;
-use cuda_safe::driver::{Buffer, Capture, Enqueue, Stream, View};
+use cuda_safe::driver::{Buffer, Capture, Stream, View};
 use cuda_safe::half::{bf16, f16};
 use cuda_safe::sys::cublas::{cublasComputeType_t, cudaDataType};
 
