@@ -46,30 +46,30 @@ impl Solver {
         Ok(solver)
     }
 
-    fn iterate(&mut self, queue: &Stream) -> Result<()> {
+    fn iterate(&mut self, stream: &Stream) -> Result<()> {
         let Self { blas, quotient, a, x, residual, direction, image, error, scratch, step } = self;
         let divide = |factor: f64,
                       top: &Buffer<f64>,
                       bottom: &Buffer<f64>,
                       to: &mut Buffer<f64>| {
             // SAFETY: one thread touches one element of each buffer.
-            unsafe { queue.launch(quotient, LaunchConfig::new(1, 1), (factor, top, bottom, to)) }
+            unsafe { stream.launch(quotient, LaunchConfig::new(1, 1), (factor, top, bottom, to)) }
         };
 
         // Go as far along the direction as lowers the error.
-        blas.symv(queue, Triangle::Lower, 1.0, a.matrix(N, N)?, &*direction, 0.0, &mut *image)?;
-        blas.dot_into(queue, &*direction, &*image, &mut *scratch)?;
+        blas.symv(stream, Triangle::Lower, 1.0, a.matrix(N, N)?, &*direction, 0.0, &mut *image)?;
+        blas.dot_into(stream, &*direction, &*image, &mut *scratch)?;
         divide(1.0, error, scratch, step)?;
-        blas.axpy(queue, &*step, &*direction, &mut *x)?;
+        blas.axpy(stream, &*step, &*direction, &mut *x)?;
         divide(-1.0, error, scratch, step)?;
-        blas.axpy(queue, &*step, &*image, &mut *residual)?;
+        blas.axpy(stream, &*step, &*image, &mut *residual)?;
 
         // Turn the new residual into a direction that is conjugate to the earlier ones.
-        blas.dot_into(queue, &*residual, &*residual, &mut *scratch)?;
+        blas.dot_into(stream, &*residual, &*residual, &mut *scratch)?;
         divide(1.0, scratch, error, step)?;
-        blas.scal(queue, &*step, &mut *direction)?;
-        blas.axpy(queue, 1.0, &*residual, direction)?;
-        Ok(queue.copy(scratch, error)?)
+        blas.scal(stream, &*step, &mut *direction)?;
+        blas.axpy(stream, 1.0, &*residual, direction)?;
+        stream.copy(scratch, error)
     }
 }
 
@@ -83,7 +83,7 @@ fn main() -> Result<()> {
     let ctx = Context::new(0)?;
     let stream = ctx.stream()?;
     let mut solver = Solver::new(&stream, &a, &b)?;
-    let iteration = ctx.capture(|capture| solver.iterate(capture))?;
+    let (iteration, ()) = stream.capture(&ctx.graph_pool(), || solver.iterate(&stream))?;
 
     let mut iterations = 0;
     while solver.blas.nrm2(&stream, &solver.residual)? > TOLERANCE {

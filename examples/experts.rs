@@ -15,7 +15,7 @@ type Gather = Kernel<(In<bf16>, In<u32>, InOut<bf16>, u32)>;
 
 fn main() -> Result<()> {
     let ctx = Context::new(0)?;
-    let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+    let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
     let kernel: Gather =
         Program::new(include_str!("kernels/gather_rows.cu")).kernel(&ctx, "gather_rows")?;
     // `rows` is a permutation of the tokens.

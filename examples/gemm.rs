@@ -10,7 +10,7 @@ fn main() -> cuda_safe::Result<()> {
 
     let ctx = Context::new(0)?;
     let stream = ctx.stream()?;
-    let mut blas = Blas::new(&ctx)?;
+    let blas = Blas::new(&ctx)?;
     let (a, b) = (stream.upload(&a_host)?, stream.upload(&b_host)?);
     let mut c = stream.alloc_zeroed::<f32>(m * n)?;
     blas.gemm(&stream, 1.0, a.matrix(m, k)?, b.matrix(n, k)?.t(), 0.0, c.matrix_mut(m, n)?)?;

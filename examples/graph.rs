@@ -18,9 +18,9 @@ const STEP_PAIRS: usize = 10;
 
 type Diffuse = Kernel<(In<f32>, InOut<f32>, u32)>;
 
-/// Runs on a stream and under capture alike.
+/// Under capture, the same calls are recorded instead.
 fn simulate(
-    queue: &Stream,
+    stream: &Stream,
     diffuse: &Diffuse,
     rod: &mut Buffer<f32>,
     scratch: &mut Buffer<f32>,
@@ -29,8 +29,8 @@ fn simulate(
     for _ in 0..STEP_PAIRS {
         // SAFETY: the kernel touches the first `n` elements of each buffer.
         unsafe {
-            queue.launch(diffuse, diffuse.cover(n)?, (&*rod, &mut *scratch, n))?;
-            queue.launch(diffuse, diffuse.cover(n)?, (&*scratch, &mut *rod, n))?;
+            stream.launch(diffuse, diffuse.cover(n)?, (&*rod, &mut *scratch, n))?;
+            stream.launch(diffuse, diffuse.cover(n)?, (&*scratch, &mut *rod, n))?;
         }
     }
     Ok(())
@@ -51,7 +51,8 @@ fn main() -> cuda_safe::Result<()> {
 
     let mut rod = stream.alloc_zeroed(CELLS)?;
     let mut scratch = stream.alloc_zeroed(CELLS)?;
-    let graph = ctx.capture(|capture| simulate(capture, &diffuse, &mut rod, &mut scratch))?;
+    let (graph, ()) = stream
+        .capture(&ctx.graph_pool(), || simulate(&stream, &diffuse, &mut rod, &mut scratch))?;
     // The graph keeps what it needs.
     drop((diffuse, scratch));
 

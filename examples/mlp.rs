@@ -22,7 +22,7 @@ type LossGradient = Kernel<(In<f32>, In<u32>, InOut<f32>, u32)>;
 
 /// Gives the logits.
 fn forward(
-    blas: &mut Blas,
+    blas: &Blas,
     stream: &Stream,
     layers: &[Parameters],
     mut x: Buffer<f32>,
@@ -46,7 +46,7 @@ fn forward(
 /// `dz` is the gradient by the logits. Each weight's gradient becomes `factors[0]` times the new one
 /// plus `factors[1]` times the old, which are read when the work runs.
 fn backward(
-    blas: &mut Blas,
+    blas: &Blas,
     stream: &Stream,
     (layers, gradients): (&[Parameters], &mut [Parameters]),
     saved: &[Saved],
@@ -77,7 +77,7 @@ fn backward(
 
 fn main() -> Result<()> {
     let ctx = Context::new(0)?;
-    let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+    let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
     let loss_gradient: LossGradient = Program::new(include_str!("kernels/cross_entropy.cu"))
         .kernel(&ctx, "cross_entropy_gradient")?;
 
@@ -92,12 +92,12 @@ fn main() -> Result<()> {
     let mut factors = stream.upload(&[1.0, 0.0])?;
 
     let (passes, ()) = stream.capture(&ctx.graph_pool(), || {
-        let (logits, saved) = forward(&mut blas, &stream, &layers, stream.upload(&samples)?)?;
+        let (logits, saved) = forward(&blas, &stream, &layers, stream.upload(&samples)?)?;
         let mut dz = stream.alloc_zeroed(logits.len())?;
         let args = (&logits, &stream.upload(&labels)?, &mut dz, WIDTHS[3] as u32);
         // SAFETY: each block touches one of the `BATCH` rows, and that row's label.
         unsafe { stream.launch(&loss_gradient, LaunchConfig::new(BATCH as u32, 32), args) }?;
-        backward(&mut blas, &stream, (&layers, &mut gradients), &saved, dz, &factors)
+        backward(&blas, &stream, (&layers, &mut gradients), &saved, dz, &factors)
     })?;
 
     stream.replay(&passes)?;

@@ -34,8 +34,8 @@ pub mod prelude {
     #[cfg(feature = "blas")]
     pub use cuda_blas::{Activation, AsMatrix, AsMatrixMut, Blas, Layout, Matmul};
     pub use cuda_driver::{
-        Buffer, Context, Graph, In, InOut, Kernel, LaunchConfig, PinnedBuffer, Stream,
-        View, ViewMut,
+        Buffer, Context, Graph, In, InOut, Kernel, LaunchConfig, PinnedBuffer, Stream, View,
+        ViewMut,
     };
     #[cfg(feature = "nvrtc")]
     pub use cuda_nvrtc::Program;

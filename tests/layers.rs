@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 /// they may use. Another crate that is named below a layer is forbidden to the layers under that one.
 type Layers = &'static [(&'static str, &'static [&'static str])];
 
-const CRATES: &[(&str, Layers)] = &[("cuda-driver", DRIVER), ("cuda-nvrtc", NVRTC), ("cuda-sim", SIM)];
+const CRATES: &[(&str, Layers)] =
+    &[("cuda-driver", DRIVER), ("cuda-blas", BLAS), ("cuda-nvrtc", NVRTC), ("cuda-sim", SIM)];
 
 const DRIVER: Layers = &[
     ("base", &[]),
@@ -31,6 +32,16 @@ const NVRTC: Layers = &[
     ("load", &["compile"]),
     ("bundle", &["load"]),
     ("program", &["bundle"]),
+];
+
+const BLAS: Layers = &[
+    ("types", &[]),
+    ("view", &["types"]),
+    ("ffi", &["view"]),
+    ("handle", &["ffi"]),
+    ("product", &["handle"]),
+    ("lt", &["product"]),
+    ("routines", &["lt"]),
 ];
 
 const SIM: Layers = &[

@@ -20,7 +20,7 @@ fn spoiled<T: Number + GemmInput<T, Scalar = f32>>(
     tolerance: f64,
     mut spoil: impl FnMut(&Stream, &mut Buffer<T>) -> Result + 'static,
 ) -> Result<Timer> {
-    let (Shape { m, n, k }, mut blas) = (SHAPE, Blas::new(gpu.context())?);
+    let (Shape { m, n, k }, blas) = (SHAPE, Blas::new(gpu.context())?);
     Product::<T, T>::new(gpu, SHAPE, false, tolerance)?.timer(move |stream, [a, b], c| {
         blas.gemm(stream, 1.0, a.matrix(m, k)?, b.matrix(k, n)?, 0.0, c.matrix_mut(m, n)?)?;
         spoil(stream, c)
@@ -77,7 +77,7 @@ fn a_product_that_stops_writing_during_timing_fails() -> Result {
     let (gpu, has_stopped) = (Gpu::new(Scale::Tiny)?, Rc::new(Cell::new(false)));
     // So deep that there is one copy of the inputs, whose earlier product would still be right.
     let shape @ Shape { m, n, k } = Shape { m: 8, n: 8, k: 256 };
-    let (mut blas, stopped) = (Blas::new(gpu.context())?, has_stopped.clone());
+    let (blas, stopped) = (Blas::new(gpu.context())?, has_stopped.clone());
     let product = Product::<f32, f32>::new(&gpu, shape, false, 2e-5)?;
     let mut timer = product.timer(move |stream, [a, b], c| {
         if !stopped.get() {

@@ -54,9 +54,9 @@ fn launches(criterion: &mut Criterion, context: &Context) -> Result {
     let (mut x, mut y, config) = (zeros()?, zeros()?, LaunchConfig::new(1, LEN));
 
     macro_rules! axpy {
-        ($queue:expr, $x:expr, $y:expr) => {
+        ($stream:expr, $x:expr, $y:expr) => {
             // SAFETY: the kernel touches `LEN` elements of each buffer.
-            unsafe { $queue.launch(&typed, black_box(config), black_box((1.0, $x, $y, LEN))) }
+            unsafe { $stream.launch(&typed, black_box(config), black_box((1.0, $x, $y, LEN))) }
         };
     }
     bench(criterion, "host/launch", || Ok(axpy!(stream, &x, &mut y)?));
@@ -76,8 +76,9 @@ fn launches(criterion: &mut Criterion, context: &Context) -> Result {
     });
 
     let weights: Vec<Buffer<f32>> = (0..100).map(|_| Ok(zeros()?)).collect::<Result<_>>()?;
-    let graph =
-        context.capture(|capture| weights.iter().try_for_each(|it| axpy!(capture, it, &mut y)))?;
+    let (graph, ()) = stream.capture(&context.graph_pool(), || {
+        weights.iter().try_for_each(|it| axpy!(stream, it, &mut y))
+    })?;
     bench(criterion, "host/replay_with_100_buffers", || Ok(stream.replay(black_box(&graph))?));
     Ok(())
 }
@@ -94,7 +95,7 @@ fn memory(criterion: &mut Criterion, context: &Context) -> Result {
 
 fn blas(criterion: &mut Criterion, context: &Context) -> Result {
     const SIDE: usize = 64;
-    let (stream, mut blas) = (context.stream()?, Blas::new(context)?);
+    let (stream, blas) = (context.stream()?, Blas::new(context)?);
     let zeros = || stream.alloc_zeroed::<f32>(SIDE * SIDE);
     let (a, b, mut c) = (zeros()?, zeros()?, zeros()?);
     macro_rules! views {
@@ -107,13 +108,9 @@ fn blas(criterion: &mut Criterion, context: &Context) -> Result {
         let (a, b, c) = views!();
         Ok(blas.gemm(&stream, 1.0, a, b, 0.0, c)?)
     });
-    let mut plan = {
-        let (a, b, c) = views!();
-        blas.plan(&Matmul::new(a, b, c))?
-    };
     bench(criterion, "host/lt_matmul", || {
         let (a, b, c) = views!();
-        Ok(blas.matmul_with(&stream, &mut plan, Matmul::new(a, b, c))?)
+        Ok(blas.matmul(&stream, Matmul::new(a, b, c))?)
     });
     Ok(())
 }

@@ -52,7 +52,7 @@ pub use memory::{
 };
 pub use num_complex::Complex;
 pub use raw::{ComputeCapability, Device};
-pub use runtime::{Access, Completion, Context, Event, Stream};
+pub use runtime::{Access, Completion, Context, Declared, Event, Stream};
 
 /// What the other crates of cuda-safe need of this one. It may change in any release.
 #[doc(hidden)]

@@ -1,10 +1,10 @@
 use crate::{Case, check};
 
-const TEMPLATE: &str = "use cuda_safe::{blas::*, driver::{Buffer, Capture, Stream}, half::*};
+const TEMPLATE: &str = "use cuda_safe::{blas::*, driver::{Buffer, Stream}, half::*};
 fn a<T>() -> Matrix<'static, T> { unreachable!() }
 fn c<T>() -> MatrixMut<'static, T> { unreachable!() }
 fn case(
-    blas: &mut Blas, s: &Stream, capture: &Capture, x: Buffer<f32>, mut y: Buffer<f32>,
+    blas: &Blas, s: &Stream, x: Buffer<f32>, mut y: Buffer<f32>,
 ) -> Result<()> {
     BODY;
     Ok(())
@@ -37,11 +37,6 @@ const CASES: &[Case] = &[
         says: &["E0502", "cannot borrow `y` as mutable"],
     },
     Case {
-        wrong: "blas.dot(capture, &x, &x)?",
-        right: "blas.dot_into(capture, &x, &x, &mut y)?",
-        says: &["E0308", "expected `&Stream`"],
-    },
-    Case {
         wrong: "let _ = Matmul::new(a::<F8E5M2>(), a::<F8E5M2>(), c::<f32>())",
         right: "let _ = Matmul::new(a::<F8E5M2>(), a::<F8E4M3>(), c::<f32>())",
         says: &["E0277", "cuBLASLt cannot multiply", "not both F8E5M2"],
@@ -52,14 +47,9 @@ const CASES: &[Case] = &[
         says: &["E0277", "takes no bias and no activation", "a kernel of your own"],
     },
     Case {
-        wrong: "let _ = Matmul::new(a::<f16>(), a::<f16>(), c::<f32>()).input_scales(&x, &x)",
-        right: "let _ = Matmul::new(a::<F8E4M3>(), a::<F8E4M3>(), c::<f32>()).input_scales(&x, &x)",
+        wrong: "let _ = Matmul::new(a::<f16>(), a::<f16>(), c::<f32>()).scales(&x, &x)",
+        right: "let _ = Matmul::new(a::<F8E4M3>(), a::<F8E4M3>(), c::<f32>()).scales(&x, &x)",
         says: &["E0277", "only for FP8", "use `alpha`"],
-    },
-    Case {
-        wrong: "blas.scal_half(s, 2.0, &mut y)?",
-        right: "blas.scal(s, 2.0, &mut y)?",
-        says: &["E0277", "for f16 and bf16", "without `_half`"],
     },
     Case {
         wrong: "blas.axpy(s, \"two\", &x, &mut y)?",

@@ -49,7 +49,7 @@ const KINDS: [(&str, Precision, Prepare); 10] = [
     ("gemm", TF32, gemm::<f32>),
     ("gemm", F16, gemm::<f16>),
     ("gemm", BF16, gemm::<bf16>),
-    ("gemm", FP8, planned::<F8E4M3, bf16>),
+    ("gemm", FP8, lt::<F8E4M3, bf16>),
     ("autotuned", F32, autotuned::<f32, f32>),
     ("autotuned", TF32, autotuned::<f32, f32>),
     ("autotuned", F16, autotuned::<f16, f16>),
@@ -112,7 +112,7 @@ fn gemm<T>(gpu: &Gpu, precision: Precision, shape: Shape) -> Result<Comparison>
 where
     T: Number + GemmInput<T, Scalar = f32>,
 {
-    let (Shape { m, n, k }, mut blas) = (shape, precision.blas(gpu)?);
+    let (Shape { m, n, k }, blas) = (shape, precision.blas(gpu)?);
     let product = precision.layer::<T, T>(gpu, shape)?;
     let ours = product.timer(move |stream, [a, w], c| {
         Ok(blas.gemm(
@@ -129,16 +129,14 @@ where
     Ok(Comparison { ours, baseline, baseline_name: "raw cuBLAS", target: Some(0.99) })
 }
 
-fn planned<I, O>(gpu: &Gpu, precision: Precision, shape: Shape) -> Result<Comparison>
+fn lt<I, O>(gpu: &Gpu, precision: Precision, shape: Shape) -> Result<Comparison>
 where
     I: Number + MatmulInput<I, O>,
     O: Number + Element,
 {
-    let (product, mut blas) = (precision.layer::<I, O>(gpu, shape)?, precision.blas(gpu)?);
-    let mut plan = product.with(0, |inputs, c| Ok(blas.plan(&matmul(shape, inputs, c)?)?))?;
-    let ours = product.timer(move |stream, inputs, c| {
-        Ok(blas.matmul_with(stream, &mut plan, matmul(shape, inputs, c)?)?)
-    })?;
+    let (product, blas) = (precision.layer::<I, O>(gpu, shape)?, precision.blas(gpu)?);
+    let ours = product
+        .timer(move |stream, inputs, c| Ok(blas.matmul(stream, matmul(shape, inputs, c)?)?))?;
     let raw = LtMatmul::new(&gpu.stream, product.problem(precision.compute()))?;
     let baseline = product.raw_timer(raw)?;
     Ok(Comparison { ours, baseline, baseline_name: "raw cuBLASLt", target: Some(0.99) })
@@ -150,24 +148,21 @@ where
     I: Number + MatmulInput<I, O>,
     O: Number + Element,
 {
-    let (product, mut blas) = (precision.layer::<I, O>(gpu, shape)?, precision.blas(gpu)?);
-    let mut plan = product.with(0, |inputs, c| {
-        let example = matmul(shape, inputs, c)?;
-        let mut plan = blas.plan(&example)?;
-        blas.autotune(&gpu.stream, &mut plan, &example)?;
-        Ok(plan)
-    })?;
-    let ours = product.graph_timer(move |capture, inputs, c| {
-        Ok(blas.matmul_with(capture, &mut plan, matmul(shape, inputs, c)?)?)
+    let (product, blas) = (precision.layer::<I, O>(gpu, shape)?, precision.blas(gpu)?);
+    product.with(0, |inputs, c| Ok(blas.autotune(&gpu.stream, &matmul(shape, inputs, c)?)?))?;
+    let ours = product.graph_timer(move |stream, inputs, c| {
+        Ok(blas.matmul(stream, matmul(shape, inputs, c)?)?)
     })?;
 
     let Some(pytorch) = gpu.pytorch.clone() else {
         let raw = LtMatmul::new(&gpu.stream, product.problem(precision.compute()))?;
-        let baseline = product.graph_timer(move |capture, [a, b], c| {
-            let matrices = [a.as_raw(), b.as_raw(), c.as_raw()];
-            let accesses = [a.read_access(), b.read_access(), c.write_access()];
+        let baseline = product.graph_timer(move |stream, [a, b], c| {
             // SAFETY: these are the problem's matrices, and the timer keeps `raw` with the graph.
-            unsafe { capture.submit(&accesses, |stream| raw.run_on(stream, matrices)) }?
+            unsafe {
+                stream.submit((a, b, c), |stream, (a, b, c)| {
+                    raw.run_on(stream, [a as u64, b as u64, c as u64])
+                })
+            }?
         })?;
         return Ok(Comparison { ours, baseline, baseline_name: "raw cuBLASLt", target: None });
     };

@@ -53,14 +53,14 @@ pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
 
 /// Row-wise scales, or DeepSeek's blocks. Those of the two inputs cancel, for the check's sake.
 fn scaled(gpu: &Gpu, shape: Shape, has_blocks: bool) -> Result<Comparison> {
-    let (Shape { m, n, k }, mut blas) = (shape, Blas::new(gpu.context())?);
+    let (Shape { m, n, k }, blas) = (shape, Blas::new(gpu.context())?);
     let product = Product::<F8E4M3, bf16>::new(gpu, shape, true, TOLERANCE)?;
     let (depth, padded) = (k.div_ceil(128), k.div_ceil(128).next_multiple_of(4));
     let [a_len, b_len] = if has_blocks { [m * depth, n.div_ceil(128) * padded] } else { [m, n] };
     let upload = || -> Result<_> {
         Ok([gpu.stream.upload(&vec![2.0; a_len])?, gpu.stream.upload(&vec![0.5; b_len])?])
     };
-    let ([of_a, of_b], theirs, mut plan) = (upload()?, upload()?, None);
+    let ([of_a, of_b], theirs) = (upload()?, upload()?);
     let ours = product.timer(move |stream, inputs, c| {
         let unscaled: Matmul<'_, F8E4M3, F8E4M3, bf16> = matmul(shape, inputs, c)?;
         let layer = if has_blocks {
@@ -70,11 +70,7 @@ fn scaled(gpu: &Gpu, shape: Shape, has_blocks: bool) -> Result<Comparison> {
         } else {
             unscaled.scales(Scales::RowWise(of_a.view()), Scales::RowWise(of_b.view()))
         };
-        let plan = match &mut plan {
-            Some(plan) => plan,
-            empty => empty.insert(blas.plan(&layer)?),
-        };
-        Ok(blas.matmul_with(stream, plan, layer)?)
+        Ok(blas.matmul(stream, layer)?)
     })?;
     let modes = match has_blocks {
         true => [
@@ -91,7 +87,7 @@ fn scaled(gpu: &Gpu, shape: Shape, has_blocks: bool) -> Result<Comparison> {
 
 /// Each expert has weights of its own and of its own size, and writes those columns of the output.
 fn grouped(gpu: &Gpu, shape: Shape) -> Result<Comparison> {
-    let (Shape { m, n, k }, mut blas) = (shape, Blas::new(gpu.context())?);
+    let (Shape { m, n, k }, blas) = (shape, Blas::new(gpu.context())?);
     let product = Product::<bf16, bf16>::new(gpu, shape, true, TOLERANCE)?;
     let widths = SHARES.map(|share| share * n / 16);
     let ours = product.timer(move |stream, [a, w], c| {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use cuda_safe::blas::F8E4M3;
 use cuda_safe::bytemuck::Pod;
-use cuda_safe::driver::{Buffer, Capture, Stream, View};
+use cuda_safe::driver::{Buffer, Stream, View};
 use cuda_safe::half::{bf16, f16};
 use cuda_safe::sys::cublas::{cublasComputeType_t, cudaDataType};
 
@@ -150,13 +150,14 @@ impl<I: Number, O: Number> Product<I, O> {
     /// The same, where a run is the replay of a graph that multiplies each copy once.
     pub(super) fn graph_timer(
         self: &Rc<Self>,
-        mut multiply: impl FnMut(&Capture, [View<'_, I>; 2], &mut Buffer<O>) -> Result + 'static,
+        mut multiply: impl FnMut(&Stream, [View<'_, I>; 2], &mut Buffer<O>) -> Result + 'static,
     ) -> Result<Timer> {
-        let graph = self.stream.context().capture(|capture| {
-            (0..self.copies).try_for_each(|copy| {
-                self.with(copy, |inputs, output| multiply(capture, inputs, output))
-            })
+        let (graph, recorded) = self.stream.capture(&self.stream.context().graph_pool(), || {
+            Ok((0..self.copies).try_for_each(|copy| {
+                self.with(copy, |inputs, output| multiply(&self.stream, inputs, output))
+            }))
         })?;
+        recorded?;
         let replay = move |stream: &Stream| Ok(stream.replay(&graph)?);
         let timer = Timer::on(&self.stream, self.work(self.copies), replay).keeping(multiply);
         let last_copy = self.copies - 1;

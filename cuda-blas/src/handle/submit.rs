@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cuda_driver::{Access, Buffer, Operand, Result, Stream, Tracked};
+use cuda_driver::{Access, Buffer, Declared, Operand, Result, Stream, Tracked};
 use cuda_sys::Driver;
 use cuda_sys::cublas::{Api, cublasHandle_t, cublasMath_t, cublasPointerMode_t};
 use cuda_sys::driver::CUstream;
@@ -130,14 +130,14 @@ impl Handle {
         operands: O,
         call: impl FnOnce(cublasHandle_t, O::Raw) -> R,
     ) -> Result<R> {
-        let mut accesses = Vec::new();
-        let pointers = operands.declare(&mut |access| accesses.push(access));
+        let mut declared = Declared::default();
+        let pointers = operands.declare(&mut declared);
         let api = self.setup.library.api();
         // The call may change what the handle is set to, so the next one sets it all again.
         let mut settings = std::mem::take(&mut self.settings);
         // SAFETY: promised by the caller.
         stream.context().with_current(|| unsafe {
-            stream.submit((&mut self.resources, &accesses[..]), |raw, (resources, ())| {
+            stream.submit((&mut self.resources, &declared), |raw, (resources, ())| {
                 settings.apply(api, resources, raw, stream.is_capture(), Place::Host)?;
                 Ok(call(resources.blas, pointers))
             })?

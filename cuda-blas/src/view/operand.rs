@@ -1,6 +1,6 @@
 //! Matrices and vectors as the operands of a raw call.
 
-use cuda_driver::{Access, Operand};
+use cuda_driver::{Declared, Operand};
 
 use super::{Matrix, MatrixMut, Vector, VectorMut};
 use crate::types::Element;
@@ -12,10 +12,10 @@ macro_rules! operands {
         impl<'a, T: Element> Operand<'a> for $operand {
             type Raw = $raw;
 
-            fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> $raw {
+            fn declare(self, declared: &mut Declared<'a>) -> $raw {
                 let $it = self;
                 let pointer = $address.pointer();
-                declare($access);
+                declared.push($access);
                 pointer
             }
         }

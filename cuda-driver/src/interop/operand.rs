@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use crate::kernel::for_each_tuple;
 use crate::memory::{Buffer, Memory, View, ViewMut};
 use crate::ordering::Mode;
-use crate::runtime::Access;
+use crate::runtime::{Access, Declared};
 
 /// Something that the call in [`Stream::submit`](crate::Stream::submit) uses. It is borrowed for `'a`.
 ///
@@ -29,8 +29,8 @@ pub trait Operand<'a> {
     /// What the call gets.
     type Raw;
 
-    /// Passes each of its accesses to `declare`.
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw;
+    /// Adds its accesses to `declared`.
+    fn declare(self, declared: &mut Declared<'a>) -> Self::Raw;
 }
 
 macro_rules! pointers {
@@ -38,9 +38,9 @@ macro_rules! pointers {
         impl<'a, T: Pod, M: Memory> Operand<'a> for $operand {
             type Raw = $pointer;
 
-            fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> $pointer {
+            fn declare(self, declared: &mut Declared<'a>) -> $pointer {
                 let span = $view::<T, M>::from(self).span;
-                declare(span.access(Mode::$mode));
+                declared.push(span.access(Mode::$mode));
                 ptr::with_exposed_provenance_mut::<T>(span.address as usize)
             }
         }
@@ -58,24 +58,32 @@ pointers! { ViewMut, Write, *mut T:
 impl<'a> Operand<'a> for &'a [Access<'_>] {
     type Raw = ();
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) {
-        self.iter().for_each(|access| declare(access.duplicate()));
+    fn declare(self, declared: &mut Declared<'a>) {
+        self.iter().for_each(|access| declared.push(access.duplicate()));
+    }
+}
+
+impl<'a> Operand<'a> for &'a Declared<'_> {
+    type Raw = ();
+
+    fn declare(self, declared: &mut Declared<'a>) {
+        self.accesses().declare(declared);
     }
 }
 
 impl<'a, O: Operand<'a>> Operand<'a> for Option<O> {
     type Raw = Option<O::Raw>;
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw {
-        self.map(|operand| operand.declare(declare))
+    fn declare(self, declared: &mut Declared<'a>) -> Self::Raw {
+        self.map(|operand| operand.declare(declared))
     }
 }
 
 impl<'a, O: Operand<'a>> Operand<'a> for Vec<O> {
     type Raw = Vec<O::Raw>;
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw {
-        self.into_iter().map(|operand| operand.declare(declare)).collect()
+    fn declare(self, declared: &mut Declared<'a>) -> Self::Raw {
+        self.into_iter().map(|operand| operand.declare(declared)).collect()
     }
 }
 
@@ -85,8 +93,8 @@ macro_rules! tuple_operand {
             type Raw = ($($operand::Raw,)*);
 
             #[allow(unused_variables, clippy::unused_unit, reason = "the tuple may be empty")]
-            fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> Self::Raw {
-                ($(self.$index.declare(declare),)*)
+            fn declare(self, declared: &mut Declared<'a>) -> Self::Raw {
+                ($(self.$index.declare(declared),)*)
             }
         }
     };

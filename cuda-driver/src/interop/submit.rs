@@ -5,10 +5,7 @@ use smallvec::SmallVec;
 
 use super::Operand;
 use crate::base::Result;
-use crate::runtime::{Access, Stream, enqueue_across};
-
-/// Up to 32 buffers and handles, a call needs no heap.
-type Accesses<'a> = SmallVec<[Access<'a>; 32]>;
+use crate::runtime::{Declared, Stream, enqueue_across};
 
 impl Stream {
     /// Lets another library's call join the ordering, such as a launcher that nvcc built.
@@ -39,9 +36,9 @@ impl Stream {
         operands: O,
         call: impl FnOnce(CUstream, O::Raw) -> R,
     ) -> Result<R> {
-        let mut accesses = Accesses::new();
-        let raw = operands.declare(&mut |access| accesses.push(access));
-        self.enqueue(&accesses, |stream| call(stream, raw))
+        let mut declared = Declared::default();
+        let raw = operands.declare(&mut declared);
+        self.enqueue(declared.accesses(), |stream| call(stream, raw))
     }
 
     /// As [`submit`](Self::submit), for one call that queues work on several devices. Each part is a
@@ -55,15 +52,17 @@ impl Stream {
         parts: impl IntoIterator<Item = (&'s Stream, O)>,
         call: impl FnOnce(&[(CUstream, O::Raw)]) -> R,
     ) -> Result<R> {
-        let mut accesses = Accesses::new();
+        let mut declared = Declared::default();
         let (mut ranges, mut raw) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
         for (stream, operands) in parts {
-            let start = accesses.len();
-            raw.push((stream.as_raw(), operands.declare(&mut |access| accesses.push(access))));
-            ranges.push((stream, start..accesses.len()));
+            let start = declared.accesses().len();
+            raw.push((stream.as_raw(), operands.declare(&mut declared)));
+            ranges.push((stream, start..declared.accesses().len()));
         }
-        let parts: SmallVec<[_; 8]> =
-            ranges.into_iter().map(|(stream, range)| (stream, &accesses[range])).collect();
+        let parts: SmallVec<[_; 8]> = ranges
+            .into_iter()
+            .map(|(stream, range)| (stream, &declared.accesses()[range]))
+            .collect();
         enqueue_across(&parts, || call(&raw))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Operand;
 use crate::ordering::{Mode, Tracker};
-use crate::runtime::{Access, Context, Disposal, Resource};
+use crate::runtime::{Access, Context, Declared, Disposal, Resource};
 
 /// Another library's object, such as a cuDNN handle, that takes part in stream ordering.
 ///
@@ -88,8 +88,8 @@ impl<T> Tracked<T> {
 impl<'a, T> Operand<'a> for &'a Tracked<T> {
     type Raw = &'a T;
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> &'a T {
-        declare(self.read_access());
+    fn declare(self, declared: &mut Declared<'a>) -> &'a T {
+        declared.push(self.read_access());
         &self.value
     }
 }
@@ -97,8 +97,8 @@ impl<'a, T> Operand<'a> for &'a Tracked<T> {
 impl<'a, T> Operand<'a> for &'a mut Tracked<T> {
     type Raw = &'a T;
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> &'a T {
-        declare(Access::new(&self.resource, Mode::Write));
+    fn declare(self, declared: &mut Declared<'a>) -> &'a T {
+        declared.push(Access::new(&self.resource, Mode::Write));
         &self.value
     }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::Resource;
 use crate::ordering::Mode;
 
@@ -45,6 +47,25 @@ impl<'a> Access<'a> {
 impl fmt::Debug for Access<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Access").field(&self.resource.map(|_| self.mode)).finish()
+    }
+}
+
+/// The accesses that [operands](crate::Operand) have declared. Up to 32 need no heap.
+#[derive(Debug, Default)]
+pub struct Declared<'a> {
+    accesses: SmallVec<[Access<'a>; 32]>,
+    /// It may hold a copy of a write, which must stay on the thread that has the original.
+    not_send: PhantomData<*const ()>,
+}
+
+impl<'a> Declared<'a> {
+    /// Adds one.
+    pub fn push(&mut self, access: Access<'a>) {
+        self.accesses.push(access);
+    }
+
+    pub(crate) fn accesses(&self) -> &[Access<'a>] {
+        &self.accesses
     }
 }
 

@@ -22,8 +22,8 @@ mod submit;
 
 pub use abort::Lifeline;
 use abort::{Cut, Spoiled};
-pub use access::Access;
 use access::declared;
+pub use access::{Access, Declared};
 pub(crate) use across::enqueue_across;
 pub(crate) use allocator::Allocator;
 pub use completion::Completion;

@@ -61,10 +61,7 @@ fn a_fatal_error_is_not_hidden_by_the_fallback() {
         let ctx = Context::new(0).unwrap();
         sim.inject(Fault::next("cuModuleLoadDataEx", CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
         let error = program().module(&ctx).unwrap_err();
-        assert_eq!(
-            error.code(),
-            Some(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS)
-        );
+        assert_eq!(error.code(), Some(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
     });
 }
 

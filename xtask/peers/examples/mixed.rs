@@ -29,14 +29,13 @@ fn main() -> Result<()> {
     // cudarc borrows cuda-safe's stream and buffer, and runs a kernel that it compiled.
     let kernel = theirs.load_module(cudarc::nvrtc::compile_ptx(DOUBLE)?)?.load_function("twice")?;
     let mut our_buffer = ours.stream()?.upload(&[4.0_f32, 5.0, 6.0])?;
-    let address = our_buffer.as_raw();
     let shape = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (3, 1, 1), shared_mem_bytes: 0 };
     // SAFETY: the kernel is queued on the stream given, and writes only the buffer's three elements,
     // which cudarc does not free.
     unsafe {
-        our_stream.submit(&[our_buffer.write_access()], |stream| {
+        our_stream.submit(&mut our_buffer, |stream, pointer| {
             let stream = theirs.wrap_borrowed_stream(stream.cast());
-            let mut slice = stream.upgrade_device_ptr::<f32>(address, 3);
+            let mut slice = stream.upgrade_device_ptr::<f32>(pointer as u64, 3);
             let launched = stream.launch_builder(&kernel).arg(&mut slice).launch(shape);
             slice.leak();
             launched

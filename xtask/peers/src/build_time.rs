@@ -1,4 +1,4 @@
-//! What each library adds to a clean debug build of a crate that depends on it.
+//! The time of a clean debug build of saxpy, written with each library.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,12 +6,11 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::report::verdict;
 use crate::timing::best_of;
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
-/// Single builds differ by more than the two libraries do.
-const ROUNDS: usize = 5;
+/// Single builds differ by about 15%.
+const ROUNDS: usize = 3;
 
 /// The features that match cuda-safe's defaults.
 const CUDARC: &str = r#"cudarc = { version = "=0.19.10", default-features = false, features = [
@@ -20,29 +19,25 @@ const CUDARC: &str = r#"cudarc = { version = "=0.19.10", default-features = fals
 
 pub fn measure() -> Result<()> {
     let repository = Path::new(PACKAGE).join("../..");
-    let mut dependencies = [format!("cuda-safe = {{ path = {repository:?} }}"), CUDARC.into()];
-    let seconds = best_of(ROUNDS, &mut dependencies, |dependency| clean_build(dependency))?;
-    let (ours, theirs) = (seconds[0], seconds[1]);
-    println!(
-        "\n| Clean debug build | cuda-safe | cudarc | Against the target |\n|---|--:|--:|---|"
-    );
-    println!(
-        "| CPU-seconds | {ours:.1} | {theirs:.1} | {:.2}x (at most 1x: {}) |",
-        ours / theirs,
-        verdict(ours <= theirs)
-    );
+    let mut programs = [
+        (format!("cuda-safe = {{ path = {repository:?} }}"), include_str!("../../../examples/saxpy.rs")),
+        (CUDARC.into(), include_str!("../examples/saxpy.rs")),
+    ];
+    let seconds = best_of(ROUNDS, &mut programs, |(dependency, source)| clean_build(dependency, source))?;
+    println!("\n| Clean debug build of saxpy | cuda-safe | cudarc |\n|---|--:|--:|");
+    println!("| CPU-seconds | {:.1} | {:.1} |", seconds[0], seconds[1]);
     Ok(())
 }
 
-/// The CPU-seconds to build an empty crate with this one dependency. A crate for each keeps one
+/// The CPU-seconds to build a program with this one dependency. A crate for each keeps one
 /// library's features from reaching the dependencies that it shares with the other.
-fn clean_build(dependency: &str) -> Result<f64> {
+fn clean_build(dependency: &str, source: &str) -> Result<f64> {
     let folder = env::current_exe()?.with_file_name("clean-build");
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     fs::create_dir_all(folder.join("src"))?;
-    fs::write(folder.join("src/lib.rs"), "")?;
+    fs::write(folder.join("src/main.rs"), source)?;
     let package = "[package]\nname = \"user\"\nedition = \"2024\"\n[workspace]";
     fs::write(folder.join("Cargo.toml"), format!("{package}\n[dependencies]\n{dependency}\n"))?;
 

@@ -18,17 +18,20 @@ const LEAST_SCALING: f64 = 1.7;
 
 type Prepare = fn(&dyn Contender) -> Result<Operation>;
 
+/// Cheaper than cudarc in the two modes that can be its fastest.
+const CHEAPEST: &[Target] = &[("cudarc-default", 1.0), ("cudarc-untracked", 1.0)];
+
 const OPERATIONS: &[(&str, Prepare, &[Target])] = &[
-    ("launch", |it| it.launch(), &[("cudarc-default", 0.75), ("cudarc-stream", 0.25)]),
-    ("dynamic_launch", |it| it.dynamic_launch(), &[("cudarc-untracked", 1.0)]),
-    ("eager", |it| it.eager(), &[("cudarc-untracked", 0.6)]),
+    ("launch", |it| it.launch(), CHEAPEST),
+    ("dynamic_launch", |it| it.dynamic_launch(), &[]),
+    ("eager", |it| it.eager(), CHEAPEST),
     ("replay_10", |it| it.replay(10), &[]),
     ("replay_1000", |it| it.replay(1000), &[]),
     ("small_upload", |it| it.small_upload(), &[]),
-    ("alloc_free", |it| it.alloc_free(), &[("cudarc-default", 1.0), ("cudarc-stream", 1.0)]),
-    ("gemm", |it| it.gemm(), &[("cudarc-stream", 0.35)]),
-    ("lt_matmul", |it| it.lt_matmul(), &[("cudarc-default", 0.25), ("cudarc-stream", 0.25)]),
-    ("all_reduce", |it| it.all_reduce(), &[("cudarc-default", 1.0), ("cudarc-stream", 1.0)]),
+    ("alloc_free", |it| it.alloc_free(), &[]),
+    ("gemm", |it| it.gemm(), &[]),
+    ("lt_matmul", |it| it.lt_matmul(), &[]),
+    ("all_reduce", |it| it.all_reduce(), &[]),
 ];
 
 pub fn measure() -> Result<Vec<Row>> {

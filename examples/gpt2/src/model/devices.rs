@@ -64,12 +64,16 @@ impl Devices {
     /// Records what `work` queues on the streams.
     pub(super) fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
         let pools: Vec<_> = self.streams().iter().map(|it| it.context().graph_pool()).collect();
-        Ok(match self {
+        match self {
             Self::One(stream) => {
-                Recording::One(stream.clone(), stream.capture(&pools[0], work)?.0.into())
+                let (graph, recorded) = stream.capture(&pools[0], || Ok(work()))?;
+                recorded.map(|()| Recording::One(stream.clone(), graph.into()))
             }
-            Self::Several(clique) => Recording::Several(clique.capture(&pools, work)?.0),
-        })
+            Self::Several(clique) => {
+                let (graphs, recorded) = clique.capture(&pools, || Ok(work()))?;
+                recorded.map(|()| Recording::Several(graphs))
+            }
+        }
     }
 }
 

@@ -40,12 +40,12 @@ impl Safe {
 
 impl Model {
     #[inline(always)]
-    fn launch(&self, queue: &Stream, output: &mut Buffer<f32>) -> driver::Result<()> {
-        let (model, queue, output) = (black_box(self), black_box(queue), black_box(output));
+    fn launch(&self, stream: &Stream, output: &mut Buffer<f32>) -> driver::Result<()> {
+        let (model, stream, output) = (black_box(self), black_box(stream), black_box(output));
         let n = black_box(LEN as u32);
         let config = LaunchConfig::new(1, n);
         // SAFETY: the kernel touches the first `n` elements of each buffer.
-        unsafe { queue.launch(&model.axpy, config, (1.0, &model.weights, output, n)) }
+        unsafe { stream.launch(&model.axpy, config, (1.0, &model.weights, output, n)) }
     }
 }
 
@@ -114,9 +114,9 @@ impl Contender for Safe {
         let stream = self.context.stream()?;
         let mut output = stream.alloc_zeroed(LEN)?;
         let weights = weights(&stream, kernels as usize)?;
-        let graph = self.context.capture(|capture| {
+        let (graph, ()) = stream.capture(&self.context.graph_pool(), || {
             weights.into_iter().try_for_each(|weights| {
-                Model { axpy: self.model.axpy.clone(), weights }.launch(capture, &mut output)
+                Model { axpy: self.model.axpy.clone(), weights }.launch(&stream, &mut output)
             })
         })?;
         Ok(Operation::new(move || Ok(stream.replay(black_box(&graph))?)).writing(output.as_raw()))
@@ -145,22 +145,21 @@ impl Contender for Safe {
 
     /// Making the checked views is part of each call, here and in `lt_matmul`.
     fn gemm(&self) -> Result<Operation> {
-        let (stream, mut blas) = (self.context.stream()?, Blas::new(&self.context)?);
+        let (stream, blas) = (self.context.stream()?, Blas::new(&self.context)?);
         let mut matrices = matrices(&stream)?;
         Ok(Operation::new(move || {
             let ([a, b, c], [m, n, k]) = (black_box(&mut matrices), black_box([SIDE; 3]));
             let (a, b, c) = (a.matrix(m, k)?, b.matrix(k, n)?, c.matrix_mut(m, n)?);
-            Ok(black_box(&mut blas).gemm(black_box(&stream), 1.0, a, b, 0.0, c)?)
+            Ok(black_box(&blas).gemm(black_box(&stream), 1.0, a, b, 0.0, c)?)
         }))
     }
 
     fn lt_matmul(&self) -> Result<Operation> {
-        let (stream, mut blas) = (self.context.stream()?, Blas::new(&self.context)?);
+        let (stream, blas) = (self.context.stream()?, Blas::new(&self.context)?);
         let mut matrices = matrices(&stream)?;
-        let mut plan = blas.plan(&matmul(&mut matrices)?)?;
         Ok(Operation::new(move || {
             let matmul = matmul(black_box(&mut matrices))?;
-            Ok(black_box(&mut blas).matmul_with(black_box(&stream), &mut plan, matmul)?)
+            Ok(black_box(&blas).matmul(black_box(&stream), matmul)?)
         }))
     }
 
