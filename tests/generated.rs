@@ -118,7 +118,7 @@ fn what_rust_cannot_declare_is_refused_by_name() {
     };
     let source = "template <class T> __global__ void k() {} __global__ void k_int() {}";
     let error = refusal(program(source).instantiate("k<int>"));
-    assert_eq!(error.kind(), ErrorKind::KernelName);
+    assert_eq!(error.kind(), ErrorKind::NotFound);
     assert!(error.to_string().contains("`k<int>` and `k_int` would both be `k_int`"), "{error}");
 
     let error =

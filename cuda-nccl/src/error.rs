@@ -18,7 +18,7 @@ fn from_code(nccl: &Nccl, call: &str, code: ncclResult_t) -> Error {
         )
     };
     let message = format!("{call} failed with {}: {}.", code.0, meaning.unwrap_or_default());
-    let error = Error::new(ErrorKind::Driver, message).with_code(code);
+    let error = Error::new(ErrorKind::Driver, message).attach(code);
     match reason.as_deref().map(|it| it.trim().trim_end_matches('.')) {
         Ok("") | Err(_) => error.with_note("Set NCCL_DEBUG=WARN to see why."),
         Ok(reason) => error.with_note(format_args!("NCCL's last warning was: {reason}.")),

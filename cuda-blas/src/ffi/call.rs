@@ -9,7 +9,7 @@ pub(crate) fn check_status(call: &str, status: cublasStatus_t) -> Result<()> {
     }
     let (kind, name, advice) = explain(status);
     let message = format!("{call} failed with {name} ({}). {advice}", status.0);
-    Err(Error::new(kind, message).with_code(status))
+    Err(Error::new(kind, message).attach(status))
 }
 
 /// Whether cuBLAS has no kernel for the call, in which case it has queued nothing.

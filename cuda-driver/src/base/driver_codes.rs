@@ -12,8 +12,8 @@ impl Error {
         let name = error_name(code).unwrap_or("an error newer than this program");
         let error = Self::new(kind, format_args!("{call} failed with {name} ({}).", code.0));
         match driver.explain(code).as_deref().or(advice(code, kind)) {
-            Some(advice) => error.with_code(code).with_note(advice),
-            None => error.with_code(code),
+            Some(advice) => error.attach(code).with_note(advice),
+            None => error.attach(code),
         }
     }
 

@@ -150,7 +150,7 @@ impl Error {
     }
 
     /// Attaches a result code, or any other value for [`Self::detach`] to find.
-    pub fn with_code(self, code: impl Any + Send + Sync) -> Self {
+    pub fn attach(self, code: impl Any + Send + Sync) -> Self {
         self.with(|it| it.attached.push(Arc::new(code)))
     }
 

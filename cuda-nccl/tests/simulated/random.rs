@@ -28,7 +28,7 @@ enum Step {
 }
 
 enum Recorded {
-    Own(usize, Graph),
+    Own(usize, Box<Graph>),
     Shared(CliqueGraph),
 }
 
@@ -145,7 +145,7 @@ impl Program<'_> {
             let record = || (0..len).map(|_| self.enqueue(&stream, true)).collect();
             stream
                 .capture(&pools[device], record)
-                .map(|(graph, steps)| (steps, Recorded::Own(device, graph)))
+                .map(|(graph, steps)| (steps, Recorded::Own(device, Box::new(graph))))
         } else {
             let step = |_| match clique.streams().get(self.rng.usize(..2 * DEVICES)) {
                 Some(stream) => self.enqueue(stream, false),

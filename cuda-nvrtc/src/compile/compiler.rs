@@ -210,7 +210,7 @@ impl Compiler {
         let message =
             format!("{self} failed with {} ({}){advice}", name.unwrap_or_default(), result.0);
         let is_full = result == nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY;
-        Error::new(if is_full { OutOfMemory } else { Unavailable }, message).with_code(result)
+        Error::new(if is_full { OutOfMemory } else { Unavailable }, message).attach(result)
     }
 }
 

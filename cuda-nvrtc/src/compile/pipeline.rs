@@ -160,7 +160,7 @@ impl Build<'_> {
             Err(mut second) if explain::is_clearer(&first, &second) => {
                 // The second compile read more files, and a change to any of them may cure it.
                 first.detach::<Blamed>();
-                Err(second.detach::<Blamed>().into_iter().fold(first, Error::with_code))
+                Err(second.detach::<Blamed>().into_iter().fold(first, Error::attach))
             }
             Err(second) => Err(second),
         }
@@ -221,7 +221,7 @@ impl Build<'_> {
                 .unwrap_or_else(|| self.rejection(compiler, &architecture, output, diagnostics));
             let files = inputs.dependencies.iter().chain(&self.main.dependency).cloned();
             let is_traced = inputs.untraceable.is_none();
-            return Err(if is_traced { error.with_code(Blamed(files.collect())) } else { error });
+            return Err(if is_traced { error.attach(Blamed(files.collect())) } else { error });
         }
         let mut answers = output.lowered_names.into_iter();
         let lowered = expressions.iter().cloned().zip(&mut answers).collect();
@@ -312,6 +312,6 @@ impl Build<'_> {
             message = format!("{message}\n\n{}", output.log.trim_end());
         }
         let error = Error::new(kind, message).with_output(diagnostics, output.log);
-        output.refusal.into_iter().fold(error, Error::with_code)
+        output.refusal.into_iter().fold(error, Error::attach)
     }
 }

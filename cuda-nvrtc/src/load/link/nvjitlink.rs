@@ -206,7 +206,7 @@ impl Linker {
             symbols::demangle_message(&log),
         );
         Err(Error::new(ErrorKind::Compilation, message)
-            .with_code(result)
+            .attach(result)
             .with_output(Vec::new(), log))
     }
 
