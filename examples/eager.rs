@@ -24,7 +24,7 @@ impl Device {
     unsafe fn run(&self, name: &str, threads: usize, args: &ArgList<'_>) -> Result<()> {
         let kernel: Kernel<Dynamic> = self.program.kernel(self.stream.context(), name)?;
         // SAFETY: promised by the caller.
-        Ok(unsafe { self.stream.launch(&kernel, LaunchConfig::new(1, threads), args) }?)
+        unsafe { self.stream.launch(&kernel, LaunchConfig::new(1, threads), args) }
     }
 }
 

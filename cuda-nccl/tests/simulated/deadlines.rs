@@ -45,7 +45,7 @@ fn with_absent_peer(
         let sums = on_each_rank(streams, |comm, stream| {
             let mut buffer = stream.upload(&[1])?;
             sum(&comm, stream, &mut buffer)?;
-            Ok(stream.download(&buffer)?)
+            stream.download(&buffer)
         })?;
         assert_eq!(sums, [[2], [2]]);
         Ok(())
@@ -156,8 +156,7 @@ fn another_thread_can_abort_a_call_or_a_wait() {
             let mut buffer = stream.upload(&[1])?;
             thread::scope(|scope| {
                 scope.spawn(|| (thread::sleep(SHORT), comm.abort()));
-                let waited =
-                    sum(&comm, stream, &mut buffer).and_then(|()| Ok(stream.synchronize()?));
+                let waited = sum(&comm, stream, &mut buffer).and_then(|()| stream.synchronize());
                 assert_fails!(waited, Aborted, "called abort");
             });
             Ok(())

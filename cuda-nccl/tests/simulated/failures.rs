@@ -48,7 +48,7 @@ fn with_a_lone_rank() -> Result<Vec<u32>> {
     let sum = Operation::all_reduce_in_place(&mut copy, Reduction::Sum);
     stream
         .replay(&stream.capture(&stream.context().graph_pool(), || world.run(&stream, sum))?.0)?;
-    Ok(stream.download(&copy)?)
+    stream.download(&copy)
 }
 
 /// Gives whether `program` got as far as the call that `fault` fails.

@@ -104,7 +104,7 @@ impl Program<'_> {
         let [(from, source), (to, target)] =
             self.buffers.get_disjoint_mut([slots[0], slots[1]]).unwrap();
         let (from, to, value) = (*from, *to, self.rng.u32(..));
-        Ok(match self.rng.u8(..6) {
+        match self.rng.u8(..6) {
             0 if own.contains(&slots[1]) => {
                 stream.fill(target, value).map(|()| Step::Fill(to, value))
             }
@@ -113,7 +113,7 @@ impl Program<'_> {
             }
             2 => stream.copy(source, target).map(|()| Step::Copy { from, to }),
             _ => self.mixes[device].run(stream, target, source).map(|()| Step::Mix { from, to }),
-        }?)
+        }
     }
 
     fn collective(&mut self) -> Result<Step> {

@@ -205,9 +205,7 @@ impl Linker {
             result.0,
             symbols::demangle_message(&log),
         );
-        Err(Error::new(ErrorKind::Compilation, message)
-            .attach(result)
-            .with_output(Vec::new(), log))
+        Err(Error::new(ErrorKind::Compilation, message).attach(result).with_output(Vec::new(), log))
     }
 
     fn error_log(&self) -> Option<String> {

@@ -112,7 +112,7 @@ impl<T: Number> Kernels<T> {
             hidden,
         );
         // SAFETY: each block writes its own row, and checks its position and its token.
-        Ok(unsafe { stream.launch(&self.embed, launch, args) }?)
+        unsafe { stream.launch(&self.embed, launch, args) }
     }
 
     /// Fills the rows of `output` from those of `input`.
@@ -128,7 +128,7 @@ impl<T: Number> Kernels<T> {
         let (scale, shift) = (norm.weight.slice(..width)?, norm.bias.slice(..width)?);
         let args = (input.slice(..output.len())?, scale, shift, epsilon, output);
         // SAFETY: each block touches only its own row of `input` and of `output`.
-        Ok(unsafe { stream.launch(&self.layer_norm, launch, args) }?)
+        unsafe { stream.launch(&self.layer_norm, launch, args) }
     }
 
     /// The scratch space that `attention` needs: a head and two more floats for each block.
@@ -166,9 +166,7 @@ impl<T: Number> Kernels<T> {
 
         let launch = LaunchConfig::new((rows, heads), BLOCK);
         // SAFETY: each block reads and writes its own head of its own row.
-        Ok(unsafe {
-            stream.launch(&self.merge_splits, launch, (&partials, splits as u32, output))
-        }?)
+        unsafe { stream.launch(&self.merge_splits, launch, (&partials, splits as u32, output)) }
     }
 
     /// Counts `rows` more tokens as `done`, and appends the token with the highest logit.
@@ -188,6 +186,6 @@ impl<T: Number> Kernels<T> {
         let (done, tokens) = (done.slice_mut(..1)?, tokens.slice_mut(..=context)?);
         let args = (logits, &*candidates, count, rows, done, tokens);
         // SAFETY: each candidate is checked, and one thread writes, at a position that it checks.
-        Ok(unsafe { stream.launch(&self.append_best, LaunchConfig::new(1, BLOCK), args) }?)
+        unsafe { stream.launch(&self.append_best, LaunchConfig::new(1, BLOCK), args) }
     }
 }

@@ -80,7 +80,7 @@ impl<T: Number> Shard<T> {
         self.blas.matmul(stream, input.bias(&half.input.bias))?;
         let cache = &mut self.caches[layer];
         self.kernels.attention(stream, &self.done, qkv, cache, partials, attended)?;
-        Ok(self.blas.matmul(stream, term(&self.share, *rows, attended, &half.output, hidden)?)?)
+        self.blas.matmul(stream, term(&self.share, *rows, attended, &half.output, hidden)?)
     }
 
     /// The same for its perceptron.
@@ -90,7 +90,7 @@ impl<T: Number> Shard<T> {
         self.kernels.layer_norm(stream, hidden.view(), &half.norm, normed.view_mut())?;
         let input = product(*rows, normed, &half.input, inner)?;
         self.blas.matmul(stream, input.bias(&half.input.bias).activation(Activation::Gelu))?;
-        Ok(self.blas.matmul(stream, term(&self.share, *rows, inner, &half.output, hidden)?)?)
+        self.blas.matmul(stream, term(&self.share, *rows, inner, &half.output, hidden)?)
     }
 }
 
