@@ -15,13 +15,13 @@ type Gather = Kernel<(In<bf16>, In<u32>, InOut<bf16>, u32)>;
 
 fn main() -> Result<()> {
     let ctx = Context::new(0)?;
-    let (stream, mut blas) = (ctx.stream()?, Blas::new(&ctx)?);
+    let (stream, blas) = (ctx.stream()?, Blas::new(&ctx)?);
     let kernel: Gather =
         Program::new(include_str!("kernels/gather_rows.cu")).kernel(&ctx, "gather_rows")?;
     // `rows` is a permutation of the tokens.
     let gather = |matrix: &Buffer<bf16>, rows: &[u32]| -> Result<Buffer<bf16>> {
         let (mut gathered, columns) = (stream.alloc_zeroed(matrix.len())?, matrix.len() / TOKENS);
-        let args = (matrix, &stream.upload_staged(rows)?, &mut gathered, columns as u32);
+        let args = (matrix, &stream.upload(rows)?, &mut gathered, columns as u32);
         // SAFETY: each block reads one of the `TOKENS` rows, and writes its own.
         unsafe { stream.launch(&kernel, LaunchConfig::new(TOKENS as u32, 32), args) }?;
         Ok(gathered)

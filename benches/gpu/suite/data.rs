@@ -1,7 +1,7 @@
 //! Random inputs, and the comparison of results with the host's.
 
 use cuda_safe::bytemuck::Pod;
-use cuda_safe::driver::{Buffer, Enqueue, Stream};
+use cuda_safe::driver::{Buffer, Stream};
 
 use super::Result;
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use cuda_safe::blas::{AsMatrix, AsMatrixMut, Blas, F8E4M3, Layout, Matmul, Scales};
-use cuda_safe::driver::{Buffer, ComputeCapability, Device, Enqueue, Stream};
+use cuda_safe::driver::{Buffer, ComputeCapability, Device, Stream};
 use cuda_safe::half::bf16;
 use cuda_safe::sys::Cublas;
 use cuda_safe::sys::cublas::{cublasComputeType_t, cublasOperation_t, cudaDataType};
@@ -30,23 +30,22 @@ pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
     let has_scales =
         version >= (12, 9) && device.as_ref().is_ok_and(|it| *it == ComputeCapability::new(9, 0));
     let has_groups = version >= (12, 5) && device.is_ok_and(|it| it.major() >= 8);
-    let kinds: [(&str, bool, Prepare); 3] = [
-        ("fp8-rows", has_scales, |gpu, shape| scaled(gpu, shape, false)),
-        ("fp8-blocks", has_scales, |gpu, shape| scaled(gpu, shape, true)),
-        ("bf16-grouped", has_groups, grouped),
+    let no_scales =
+        (!has_scales).then_some("needs compute capability 9.0 exactly, and cuBLAS 12.9");
+    let no_groups = (!has_groups).then_some("needs compute capability 8.0, and cuBLAS 12.5");
+    let kinds: [(&str, Option<&str>, Prepare); 3] = [
+        ("fp8-rows", no_scales, |gpu, shape| scaled(gpu, shape, false)),
+        ("fp8-blocks", no_scales, |gpu, shape| scaled(gpu, shape, true)),
+        ("bf16-grouped", no_groups, grouped),
     ];
     let full = [(64, 14336, 4096), (512, 14336, 4096), (4096, 4096, 4096)];
     let shapes = scale.pick(&full[..], &[(8, 128, 48)]);
     let mut benchmarks = Vec::new();
-    for (name, is_supported, prepare) in kinds {
-        if !is_supported {
-            eprintln!("skipped gemm/{name}: this device or cuBLAS lacks it");
-            continue;
-        }
+    for (name, obstacle, prepare) in kinds {
         for shape in shapes.iter().map(|&(m, n, k)| Shape { m, n, k }) {
-            benchmarks.push(Benchmark::new(format!("gemm/{name}/{shape}"), move |gpu| {
-                prepare(gpu, shape)
-            }));
+            let benchmark =
+                Benchmark::new(format!("gemm/{name}/{shape}"), move |gpu| prepare(gpu, shape));
+            benchmarks.push(Benchmark { obstacle, ..benchmark });
         }
     }
     benchmarks
@@ -54,14 +53,14 @@ pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
 
 /// Row-wise scales, or DeepSeek's blocks. Those of the two inputs cancel, for the check's sake.
 fn scaled(gpu: &Gpu, shape: Shape, has_blocks: bool) -> Result<Comparison> {
-    let (Shape { m, n, k }, mut blas) = (shape, Blas::new(gpu.context())?);
+    let (Shape { m, n, k }, blas) = (shape, Blas::new(gpu.context())?);
     let product = Product::<F8E4M3, bf16>::new(gpu, shape, true, TOLERANCE)?;
     let (depth, padded) = (k.div_ceil(128), k.div_ceil(128).next_multiple_of(4));
     let [a_len, b_len] = if has_blocks { [m * depth, n.div_ceil(128) * padded] } else { [m, n] };
     let upload = || -> Result<_> {
         Ok([gpu.stream.upload(&vec![2.0; a_len])?, gpu.stream.upload(&vec![0.5; b_len])?])
     };
-    let ([of_a, of_b], theirs, mut plan) = (upload()?, upload()?, None);
+    let ([of_a, of_b], theirs) = (upload()?, upload()?);
     let ours = product.timer(move |stream, inputs, c| {
         let unscaled: Matmul<'_, F8E4M3, F8E4M3, bf16> = matmul(shape, inputs, c)?;
         let layer = if has_blocks {
@@ -71,11 +70,7 @@ fn scaled(gpu: &Gpu, shape: Shape, has_blocks: bool) -> Result<Comparison> {
         } else {
             unscaled.scales(Scales::RowWise(of_a.view()), Scales::RowWise(of_b.view()))
         };
-        let plan = match &mut plan {
-            Some(plan) => plan,
-            empty => empty.insert(blas.plan(&layer)?),
-        };
-        Ok(blas.matmul_with(stream, plan, layer)?)
+        Ok(blas.matmul(stream, layer)?)
     })?;
     let modes = match has_blocks {
         true => [
@@ -92,7 +87,7 @@ fn scaled(gpu: &Gpu, shape: Shape, has_blocks: bool) -> Result<Comparison> {
 
 /// Each expert has weights of its own and of its own size, and writes those columns of the output.
 fn grouped(gpu: &Gpu, shape: Shape) -> Result<Comparison> {
-    let (Shape { m, n, k }, mut blas) = (shape, Blas::new(gpu.context())?);
+    let (Shape { m, n, k }, blas) = (shape, Blas::new(gpu.context())?);
     let product = Product::<bf16, bf16>::new(gpu, shape, true, TOLERANCE)?;
     let widths = SHARES.map(|share| share * n / 16);
     let ours = product.timer(move |stream, [a, w], c| {
@@ -132,7 +127,7 @@ impl RawGemm for RawGrouped {
         let start = |expert| 2 * self.widths[..expert].iter().sum::<usize>() as u64;
         let each = |address: &dyn Fn(usize) -> u64| -> [u64; COUNT] { std::array::from_fn(address) };
         let listed = [each(&|e| w + start(e) * k as u64), [a; COUNT], each(&|e| c + start(e))];
-        self.stream.upload_staged_into(listed.as_flattened(), &mut *addresses)?;
+        self.stream.upload_into(listed.as_flattened(), &mut *addresses)?;
         let array = |index: usize| addresses.as_raw() as usize + 8 * COUNT * index;
         let [m, n, k, ones] = [m, n, k, 1].map(|size| [size as i32; COUNT]);
         let [transposed, plain] =

@@ -6,7 +6,7 @@ use std::ptr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use cuda_safe::driver::{Buffer, Enqueue, PinnedBuffer, Stream};
+use cuda_safe::driver::{Buffer, PinnedBuffer, Stream};
 
 use super::data::{Random, check_equal};
 use super::kernels::Saxpy;

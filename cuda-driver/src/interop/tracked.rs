@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Operand;
 use crate::ordering::{Mode, Tracker};
-use crate::runtime::{Access, Context, Disposal, Resource};
+use crate::runtime::{Access, Context, Declared, Disposal, Resource};
 
 /// Another library's object, such as a cuDNN handle, that takes part in stream ordering.
 ///
@@ -33,13 +33,24 @@ pub struct Tracked<T> {
 impl<T: Send + Sync + 'static> Tracked<T> {
     /// Starts tracking `value`, which no queued work is using yet.
     pub fn new(context: &Context, value: T) -> Self {
+        Self::with_tracker(context, value, Tracker::new())
+    }
+
+    /// As `new`, for a value that holds nothing from one use to the next, such as a workspace. So a
+    /// thread whose capture writes it may still use it on another stream.
+    #[doc(hidden)]
+    pub fn scratch(context: &Context, value: T) -> Self {
+        Self::with_tracker(context, value, Tracker::for_scratch())
+    }
+
+    fn with_tracker(context: &Context, value: T, tracker: Tracker) -> Self {
         let value = Arc::new(value);
         let last = value.clone();
         let disposal = Disposal::after_wait(move |_| {
             drop(last);
             Ok(())
         });
-        Self { value, resource: Resource::new(context, Tracker::new(), disposal) }
+        Self { value, resource: Resource::new(context, tracker, disposal) }
     }
 }
 
@@ -53,6 +64,12 @@ impl<T> Tracked<T> {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.resource.context
+    }
+
+    /// Whether a graph, or a capture under way, keeps it alive.
+    #[doc(hidden)]
+    pub fn is_in_graph(&self) -> bool {
+        Arc::strong_count(&self.resource) > 1
     }
 
     /// Declares a use that may overlap other reads.
@@ -71,8 +88,8 @@ impl<T> Tracked<T> {
 impl<'a, T> Operand<'a> for &'a Tracked<T> {
     type Raw = &'a T;
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> &'a T {
-        declare(self.read_access());
+    fn declare(self, declared: &mut Declared<'a>) -> &'a T {
+        declared.push(self.read_access());
         &self.value
     }
 }
@@ -80,8 +97,8 @@ impl<'a, T> Operand<'a> for &'a Tracked<T> {
 impl<'a, T> Operand<'a> for &'a mut Tracked<T> {
     type Raw = &'a T;
 
-    fn declare(self, declare: &mut impl FnMut(Access<'a>)) -> &'a T {
-        declare(Access::new(&self.resource, Mode::Write));
+    fn declare(self, declared: &mut Declared<'a>) -> &'a T {
+        declared.push(Access::new(&self.resource, Mode::Write));
         &self.value
     }
 }

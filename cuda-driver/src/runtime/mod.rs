@@ -23,8 +23,8 @@ mod submit;
 
 pub use abort::Lifeline;
 use abort::{Cut, Spoiled};
-pub use access::Access;
 use access::declared;
+pub use access::{Access, Declared};
 pub(crate) use across::enqueue_across;
 pub(crate) use allocator::Allocator;
 pub use completion::Completion;
@@ -43,6 +43,6 @@ use releases::{Release, Releases};
 pub(crate) use resource::{Disposal, Lender, Resource};
 pub(crate) use retained::Retained;
 use staging::Staging;
-pub use stream::Stream;
 pub(crate) use stream::drain;
 use stream::drain_unless;
+pub use stream::{Stream, WeakStream};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use cuda_safe::driver::{Buffer, Context, Enqueue, Stream};
+use cuda_safe::driver::{Buffer, Context, Stream};
 use cuda_safe::nccl::{Clique, Communicator, Operation, Reduction, UniqueId};
 
 use crate::raw::Raw;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cuda_safe::blas::{self, AsMatrix, AsMatrixMut, Blas, Matmul};
 use cuda_safe::driver::{
-    self, ArgList, Buffer, Context, Dynamic, Enqueue, In, InOut, Kernel, LaunchConfig, Module,
+    self, ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module,
     Stream,
 };
 use cuda_safe::nccl::{self, Communicator, Reduction, UniqueId};
@@ -40,12 +40,12 @@ impl Safe {
 
 impl Model {
     #[inline(always)]
-    fn launch(&self, queue: &impl Enqueue, output: &mut Buffer<f32>) -> driver::Result<()> {
-        let (model, queue, output) = (black_box(self), black_box(queue), black_box(output));
+    fn launch(&self, stream: &Stream, output: &mut Buffer<f32>) -> driver::Result<()> {
+        let (model, stream, output) = (black_box(self), black_box(stream), black_box(output));
         let n = black_box(LEN as u32);
         let config = LaunchConfig::new(1, n);
         // SAFETY: the kernel touches the first `n` elements of each buffer.
-        unsafe { queue.launch(&model.axpy, config, (1.0, &model.weights, output, n)) }
+        unsafe { stream.launch(&model.axpy, config, (1.0, &model.weights, output, n)) }
     }
 }
 
@@ -84,7 +84,7 @@ impl Contender for Safe {
             let (model, axpy, stream) = (black_box(&model), black_box(&axpy), black_box(&stream));
             let (output, n) = (black_box(&mut output), black_box(LEN as u32));
             let mut args = ArgList::new();
-            args.push_value(1.0_f32).push_in(&model.weights).push_in_out(output).push_value(n);
+            args.push(1.0_f32).push(&model.weights).push(output).push(n);
             // SAFETY: these are the kernel's parameters, and it touches `n` elements of each buffer.
             Ok(unsafe { stream.launch(axpy, LaunchConfig::new(1, n), &args) }?)
         });
@@ -114,9 +114,9 @@ impl Contender for Safe {
         let stream = self.context.stream()?;
         let mut output = stream.alloc_zeroed(LEN)?;
         let weights = weights(&stream, kernels as usize)?;
-        let graph = self.context.capture(|capture| {
+        let (graph, ()) = stream.capture(&self.context.graph_pool(), || {
             weights.into_iter().try_for_each(|weights| {
-                Model { axpy: self.model.axpy.clone(), weights }.launch(capture, &mut output)
+                Model { axpy: self.model.axpy.clone(), weights }.launch(&stream, &mut output)
             })
         })?;
         Ok(Operation::new(move || Ok(stream.replay(black_box(&graph))?)).writing(output.as_raw()))
@@ -128,7 +128,7 @@ impl Contender for Safe {
         let address = output.as_raw();
         let upload = Operation::new(move || {
             let target = black_box(&mut output).slice_mut(..SHAPE.len())?;
-            Ok(black_box(&stream).upload_staged_into(black_box(&SHAPE), target)?)
+            Ok(black_box(&stream).upload_into(black_box(&SHAPE), target)?)
         });
         Ok(upload.writing(address))
     }
@@ -145,22 +145,21 @@ impl Contender for Safe {
 
     /// Making the checked views is part of each call, here and in `lt_matmul`.
     fn gemm(&self) -> Result<Operation> {
-        let (stream, mut blas) = (self.context.stream()?, Blas::new(&self.context)?);
+        let (stream, blas) = (self.context.stream()?, Blas::new(&self.context)?);
         let mut matrices = matrices(&stream)?;
         Ok(Operation::new(move || {
             let ([a, b, c], [m, n, k]) = (black_box(&mut matrices), black_box([SIDE; 3]));
             let (a, b, c) = (a.matrix(m, k)?, b.matrix(k, n)?, c.matrix_mut(m, n)?);
-            Ok(black_box(&mut blas).gemm(black_box(&stream), 1.0, a, b, 0.0, c)?)
+            Ok(black_box(&blas).gemm(black_box(&stream), 1.0, a, b, 0.0, c)?)
         }))
     }
 
     fn lt_matmul(&self) -> Result<Operation> {
-        let (stream, mut blas) = (self.context.stream()?, Blas::new(&self.context)?);
+        let (stream, blas) = (self.context.stream()?, Blas::new(&self.context)?);
         let mut matrices = matrices(&stream)?;
-        let mut plan = blas.plan(&matmul(&mut matrices)?)?;
         Ok(Operation::new(move || {
             let matmul = matmul(black_box(&mut matrices))?;
-            Ok(black_box(&mut blas).matmul_with(black_box(&stream), &mut plan, matmul)?)
+            Ok(black_box(&blas).matmul(black_box(&stream), matmul)?)
         }))
     }
 
