@@ -13,7 +13,8 @@ const CRATES: &[(&str, Layers)] =
 
 const DRIVER: Layers = &[
     ("base", &[]),
-    ("raw", &["base"]),
+    ("checks", &["base"]),
+    ("raw", &["checks"]),
     ("ordering", &["raw"]),
     ("runtime", &["ordering"]),
     ("memory", &["runtime"]),

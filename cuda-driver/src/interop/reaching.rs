@@ -6,7 +6,7 @@ use super::Operand;
 use crate::base::Result;
 use crate::kernel::sealed::{self, Lent, Token};
 use crate::kernel::{Args, Kernel};
-use crate::runtime::Access;
+use crate::runtime::{Access, Declared};
 
 /// A launch's arguments, and then the other memory that its kernel may use.
 ///
@@ -35,10 +35,10 @@ impl<'a, S, A: Args<S>, O: Operand<'a>> sealed::Args<S> for Reaching<A, O> {
     ) -> Result<()> {
         let Self(args, reached) = self;
         args.lend(kernel, token, |Lent { params, is_pointer, accesses: direct }| {
-            let mut accesses: SmallVec<[Access<'_>; 32]> =
-                direct.iter().map(Access::duplicate).collect();
-            reached.declare(&mut |access| accesses.push(access));
-            launch(Lent { params, is_pointer, accesses: &mut accesses })
+            let mut indirect = Declared::default();
+            reached.declare(&mut indirect);
+            let accesses = direct.iter().chain(indirect.accesses()).map(Access::duplicate);
+            launch(Lent { params, is_pointer, accesses: &mut SmallVec::<[_; 32]>::from_iter(accesses) })
         })
     }
 }

@@ -50,9 +50,11 @@ pub(crate) mod sealed {
 
     /// Generic code can call a sealed trait's methods. Those that give accesses take this, which only
     /// this crate can make.
+    #[derive(Debug)]
     pub struct Token(pub(crate) ());
 
     /// The arguments of one launch, as the driver and the ordering need them.
+    #[derive(Debug)]
     pub struct Lent<'l, 'a> {
         /// A pointer to each argument's bytes, and then a place for one more.
         pub(crate) params: &'l mut [*mut c_void],

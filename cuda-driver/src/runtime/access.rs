@@ -36,11 +36,6 @@ impl<'a> Access<'a> {
         Self { ..*self }
     }
 
-    #[inline]
-    pub(crate) fn resource(&self) -> Option<&'a Arc<Resource>> {
-        self.resource
-    }
-
     /// Declares nothing. It fills the place of an optional operand in an array of accesses.
     #[inline]
     pub const fn none() -> Self {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Bundle, Entry, Origin, Slice};
+use super::{Bundle, Entry, Origin, Slice, checked};
 use crate::base::dependency::State;
 use crate::compile::compiled::Artifact;
 use crate::compile::recipe::Recipe;
@@ -57,7 +57,9 @@ fn slice(recipe: &Recipe, architecture: Architecture, origin: &mut Origin) -> Re
         }
         is_same
     });
-    Ok(Slice { architecture, codes: link::to_store(recipe, &artifacts)?, kernels, variables })
+    let codes = link::to_store(recipe, &artifacts)?;
+    let checked = checked::assemble(&codes, &kernels, &recipe.assembler(&architecture.name)?);
+    Ok(Slice { architecture, codes, kernels, variables, checked })
 }
 
 /// With `#if`, a kernel may be overloaded on one architecture and not on another. This gives it its

@@ -1,11 +1,12 @@
 //! The bytes of a bundle, which `docs/shipping.md` specifies.
 //!
-//! Every later release reads version 1, so nothing here may change, and none of it is shared with
-//! the cache's codec, which may. A change needs a new version, read beside this one.
+//! Every later release reads these versions, so nothing here may change, and none of it is shared
+//! with the cache's codec, which may. A change needs a new version, read beside these.
 
 use cuda_driver::Parameter;
 use cuda_driver::internal::{Class, Passing};
 
+use super::checked::CheckedCode;
 use super::{Entry, Slice};
 use crate::load::code::Code;
 use crate::options::architecture::Architecture;
@@ -14,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The line ends and the high bit make a transfer as text fail at once.
 const MAGIC: &[u8; 8] = b"\x89CSB\r\n\x1a\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_BYTES: usize = 24;
 
 // Each value is stored as its index. A class that is not listed is stored as `Other`.
@@ -69,13 +70,13 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     if (reader.0.len() as u64) < length {
         return Err(truncated(&format!(" of {}", length.saturating_add(HEADER_BYTES as u64))));
     }
-    if version != VERSION
+    if version == 0
         || reader.0.len() as u64 != length
         || crc32fast::hash(reader.0) != checksum
     {
         return Err(refuse("it is damaged, and fails its checksum. Copy or make it again."));
     }
-    let slices = reader.list(Reader::slice).filter(|all| !all.is_empty() && reader.0.is_empty());
+    let slices = reader.list(|input| input.slice(version)).filter(|all| !all.is_empty() && reader.0.is_empty());
     slices.ok_or_else(|| refuse("its contents are malformed. Make it again."))
 }
 
@@ -107,6 +108,10 @@ impl Writer {
         self.list(&slice.variables, |out, (symbol, name)| {
             out.bytes(symbol);
             out.bytes(name);
+        });
+        self.list(&slice.checked, |out, code| {
+            out.bytes(&code.ptx);
+            out.bytes(&code.cubin);
         });
     }
 
@@ -161,13 +166,18 @@ impl<'a> Reader<'a> {
         (0..self.number()?).map(|_| read(self)).collect()
     }
 
-    fn slice(&mut self) -> Option<Slice> {
+    fn slice(&mut self, version: u32) -> Option<Slice> {
         Some(Slice {
             architecture: Architecture::parse(&self.text()?).ok()?,
             codes: self.list(Self::code)?,
             kernels: self.list(Self::entry)?,
             variables: self.list(|input| Some((input.text()?, input.text()?)))?,
+            checked: if version > 1 { self.list(Self::checked)? } else { Vec::new() }.into(),
         })
+    }
+
+    fn checked(&mut self) -> Option<CheckedCode> {
+        Some(CheckedCode { ptx: self.text()?, cubin: self.bytes()?.into() })
     }
 
     fn code(&mut self) -> Option<Code> {
@@ -205,9 +215,23 @@ mod tests {
 
     const VERSION_1: &[u8] = include_bytes!("../../tests/bundles/version_1.bundle");
 
+    const VERSION_2: &[u8] = include_bytes!("../../tests/bundles/version_2.bundle");
+
     #[test]
-    fn version_1_is_written_as_it_was_read() {
-        assert_eq!(encode(&decode(VERSION_1).unwrap()), VERSION_1);
+    fn version_2_is_written_as_it_was_read() {
+        assert_eq!(encode(&decode(VERSION_2).unwrap()), VERSION_2);
+    }
+
+    #[test]
+    fn version_1_is_read_whole() {
+        let (mut old, slices) = (&VERSION_1[HEADER_BYTES + 8..], decode(VERSION_1).unwrap());
+        for slice in &slices {
+            // Version 2 ends each slice with one more list, which is empty here.
+            let mut new = Writer(Vec::new());
+            new.slice(slice);
+            old = old.strip_prefix(new.0.strip_suffix(&[0; 8]).unwrap()).unwrap();
+        }
+        assert!(old.is_empty() && !slices.is_empty());
     }
 
     /// The checksum is made to fit, so that the damage reaches the parser.
@@ -217,6 +241,7 @@ mod tests {
         let mut slices = decode(VERSION_1).unwrap();
         let codes = slices.iter_mut().flat_map(|slice| &mut slice.codes);
         codes.flat_map(|code| &mut code.images).for_each(|image| *image = image[..4].into());
+        slices[0].checked = [CheckedCode { ptx: "ret;".into(), cubin: vec![1, 2] }].into();
         let (original, mut random) = (encode(&slices), fastrand::Rng::with_seed(1));
         let (mut read, mut refused) = (0, 0);
         for _ in 0..3000 {

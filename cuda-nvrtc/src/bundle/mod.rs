@@ -1,5 +1,6 @@
 //! Programs that are compiled ahead of time, and load with no NVRTC.
 
+mod checked;
 mod collect;
 mod embed;
 mod format;
@@ -8,10 +9,11 @@ mod rust;
 use std::cmp::Reverse;
 use std::fmt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cuda_driver::{Context, Kernel, Module, Parameter, Signature};
 
+use self::checked::CheckedCode;
 use crate::load::code::{self, Code};
 use crate::names::{canonical, signature};
 use crate::options::architecture::Architecture;
@@ -60,6 +62,7 @@ struct Slice {
     kernels: Vec<Entry>,
     /// Pairs of a symbol and a name.
     variables: Vec<(String, String)>,
+    checked: Arc<[CheckedCode]>,
 }
 
 struct Entry {
@@ -149,7 +152,10 @@ impl Bundle {
         let choices: Vec<_> = choices.map(|(it, code)| (it.name.as_str(), code)).collect();
         // SAFETY: the images are fresh from the compiler, or `from_bytes`'s caller vouched for them.
         let (taken, module) = unsafe { code::load_first(context, &choices) }?;
-        let index = ranked[taken].0;
+        let (index, code) = ranked[taken];
+        // SAFETY: the module is new, a slice's codes are one program, and its checked CUBINs are
+        // trusted as those are.
+        unsafe { module.set_origin(checked::origin(&self.slices[index], code.format)) };
         let module = module.with_names(self.slices[index].names());
         for Entry { symbol, parameters, .. } in &self.slices[index].kernels {
             parameters.iter().for_each(|parameters| module.declare(symbol, &parameters[..]));

@@ -3,7 +3,9 @@
 //! A `Recipe` holds a program's units. `pipeline` turns each into an `Artifact`, which is all that
 //! later layers know of a compile.
 
+pub(crate) mod assemble;
 pub(crate) mod cache;
+mod lines;
 pub(crate) mod compiled;
 pub(crate) mod compiler;
 mod explain;

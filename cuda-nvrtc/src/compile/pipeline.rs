@@ -2,14 +2,13 @@
 
 use std::env;
 
-use super::messages;
 use cuda_sys::nvrtc::nvrtcResult;
 
 use crate::base::dependency::Blamed;
 use crate::base::dependency::{Dependency, hash};
 use crate::compile::compiled::{Artifact, Warnings};
 use crate::compile::compiler::{Compiler, Identity, Job, LTO_FLAG, Output};
-use crate::compile::explain;
+use crate::compile::{explain, lines, messages};
 use crate::compile::target::Target;
 use crate::includes::short_names::ShortNames;
 use crate::includes::stand_ins;
@@ -23,7 +22,7 @@ use crate::source::{directives, lexer};
 use crate::{Cache, Compiled, Error, ErrorKind, PrecompiledHeaders, Result, Severity};
 
 /// Raise this with any change to what an entry holds, or to what is sent to the compiler.
-const FORMAT: u64 = 7;
+pub(super) const FORMAT: u64 = 8;
 
 /// The compiler reads variables with these prefixes.
 const COMPILER_VARIABLES: &[&str] =
@@ -52,6 +51,18 @@ impl Request<'_> {
         compiled.artifact.dependencies.extend(build.main.dependency);
         Ok(compiled)
     }
+}
+
+pub(super) fn compiler_variables() -> Vec<(String, String)> {
+        let mut variables: Vec<(String, String)> = env::vars_os()
+            .filter_map(|(name, value)| {
+                let name = name.into_string().ok()?;
+                let is_read = COMPILER_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
+                is_read.then(|| (name, format!("{value:?}")))
+            })
+            .collect();
+        variables.sort();
+variables
 }
 
 struct Build<'a> {
@@ -125,14 +136,7 @@ impl Build<'_> {
     }
 
     fn environment(&self) -> Vec<(String, String)> {
-        let mut variables: Vec<(String, String)> = env::vars_os()
-            .filter_map(|(name, value)| {
-                let name = name.into_string().ok()?;
-                let is_read = COMPILER_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
-                is_read.then(|| (name, format!("{value:?}")))
-            })
-            .collect();
-        variables.sort();
+        let mut variables = compiler_variables();
         // Debug and line information hold the working directory, and a raw option may ask for them.
         let options = &self.request.unit.options;
         if options.debug || options.line_info || !options.raw.is_empty() {
@@ -262,28 +266,49 @@ impl Build<'_> {
         let mut flags = self.command_line.finish(compiler.version(), architecture, toolkit_dirs);
         flags.extend(explain::log_option(inputs, compiler.version(), &flags));
         flags.extend(is_for_lto.then(|| LTO_FLAG.into()));
-        let job = Job {
-            name: &main.name,
-            source: &source,
-            headers: &headers,
-            flags: &flags,
-            expressions: &[self.request.unit.expressions.clone(), probe.expressions()].concat(),
+        let expressions = [self.request.unit.expressions.clone(), probe.expressions()].concat();
+        let run = |flags: &[String]| {
+            let (name, source, headers) = (&main.name, &source, &headers);
+            let job = Job { name, source, headers, flags, expressions: &expressions };
+            self.run_job(compiler, &job, inputs, header_count)
         };
-        let mut output = match self.request.precompiled_headers {
+        let mut output = if is_for_lto || !lines::are_added(&self.command_line, compiler.version()) {
+            run(&flags)?
+        } else {
+            match run(&[&flags[..], &lines::FLAGS.map(String::from)].concat())? {
+                // The assembler cannot read a file's name that has a quote in it.
+                refused if refused.log.contains("Parsing error") => run(&flags)?,
+                output => {
+                    let users = inputs.files.iter().map(|file| short_names.of(&file.name));
+                    Output { ptx: lines::with_portable_names(&output.ptx, users), ..output }
+                }
+            }
+        };
+        short_names.restore(&mut output.log);
+        Ok(output)
+    }
+
+    /// The job's first `header_count` headers are the program's, and the rest are the probe's.
+    fn run_job(
+        &self,
+        compiler: &Compiler,
+        job: &Job<'_>,
+        inputs: &Inputs,
+        header_count: usize,
+    ) -> Result<Output> {
+        match self.request.precompiled_headers {
             Some(shared) if compiler.has_precompiled_headers() && inputs.untraceable.is_none() => {
-                let preamble = lexer::lines(&source).take_while(|line| lexer::is_directive(line));
+                let preamble = lexer::lines(job.source).take_while(|line| lexer::is_directive(line));
                 let preamble: Vec<_> = preamble.flatten().map(|token| token.text).collect();
-                let headers = &headers[..header_count];
+                let headers = &job.headers[..header_count];
                 let fingerprint =
                     hash(&(job.name, preamble, headers, job.flags, &inputs.dependencies));
-                shared.run(compiler, &job, fingerprint, || {
+                shared.run(compiler, job, fingerprint, || {
                     inputs.dependencies.iter().all(Dependency::holds)
                 })
             }
-            _ => compiler.run(&job),
-        }?;
-        short_names.restore(&mut output.log);
-        Ok(output)
+            _ => compiler.run(job),
+        }
     }
 
     fn rejection(

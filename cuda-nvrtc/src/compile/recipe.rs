@@ -2,6 +2,7 @@
 
 use cuda_driver::Context;
 
+use crate::compile::assemble::Assembler;
 use crate::compile::compiled::Artifact;
 use crate::compile::pipeline::Request;
 use crate::compile::target::Target;
@@ -65,6 +66,11 @@ impl Recipe {
 
     pub(crate) fn compile_all(&self, context: &Context) -> Result<Vec<Artifact>> {
         (0..self.units.len()).map(|index| self.compile(context, index, None)).collect()
+    }
+
+    pub(crate) fn assembler(&self, architecture: &str) -> Result<Assembler> {
+        let command_line = self.units[0].options.command_line()?.for_assembler();
+        Ok(Assembler { architecture: architecture.into(), command_line, cache: self.cache.clone() })
     }
 
     /// Compiles unit `index` again, as far as PTX, only to read the signatures of `kernels`.

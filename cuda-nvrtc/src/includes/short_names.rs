@@ -26,6 +26,11 @@ impl ShortNames {
         Self(paths.map(shorten).collect())
     }
 
+    /// What the compiler takes the file `name` to be called.
+    pub(crate) fn of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.0.get(name).map_or(name, String::as_str)
+    }
+
     /// Renames the file `name`, and leaves its lines' numbers as they are.
     pub(crate) fn apply(&self, name: &str, text: &mut String) {
         if let Some(short) = self.0.get(name) {

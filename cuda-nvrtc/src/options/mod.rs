@@ -108,6 +108,19 @@ impl CommandLine {
         self.flags.iter().any(|flag| names.contains(&option_name(flag)) && !flag.ends_with("false"))
     }
 
+    pub(crate) fn has_lines(&self) -> bool {
+        self.has(&["generate-line-info", "lineinfo", "device-debug", "G"])
+    }
+
+    /// Only the options that reach the assembler.
+    pub(crate) fn for_assembler(&self) -> Self {
+        let is_wanted = |flag: &&String| {
+            let names = ["maxrregcount", "ptxas-options", "Xptxas", "fmad"];
+            names.contains(&option_name(flag)) && flag.contains(['=', ' '])
+        };
+        Self { flags: self.flags.iter().filter(is_wanted).cloned().collect(), ..Self::default() }
+    }
+
     fn has(&self, names: &[&str]) -> bool {
         self.flags.iter().any(|flag| names.contains(&option_name(flag)))
     }

@@ -5,12 +5,14 @@ mod device_runtime;
 mod nvjitlink;
 mod symbols;
 
+use cuda_driver::internal::Origin;
 use cuda_driver::{Context, Module};
 
 use crate::Result;
 use crate::compile::compiled::Artifact;
 use crate::compile::recipe::Recipe;
 use crate::load::code::{self, Code};
+use crate::names::demangle;
 use crate::options::architecture::Format;
 
 /// The compiled units of a program, and what is linked with them.
@@ -42,7 +44,17 @@ pub(crate) fn load(context: &Context, recipe: &Recipe, units: &[Artifact]) -> Re
     // SAFETY: each image is the whole output of NVRTC, fresh or from a checksummed, private entry,
     // or that of nvJitLink, or a library of the toolkit.
     match unsafe { code::load_first(context, &choices) } {
-        Ok((_, module)) => {
+        Ok((taken, module)) => {
+            // If the driver did not take the program's machine code, it would not take this either.
+            let is_cubin = codes[taken].format == Format::Cubin;
+            let assembler = recipe.assembler(&units[0].architecture)?;
+            let origin = Origin {
+                ptx: units.iter().map(|unit| unit.ptx.clone()).collect(),
+                assemble: Box::new(move |ptx| is_cubin.then(|| assembler.assemble(ptx))?),
+                demangle: demangle::name,
+            };
+            // SAFETY: the module is new and was made from that PTX, and the CUBIN is NVRTC's output.
+            unsafe { module.set_origin(origin) };
             for (symbol, parameters) in units.iter().flat_map(|unit| unit.symbols.declarations()) {
                 module.declare(symbol, parameters);
             }
