@@ -6,7 +6,8 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checked {
     /// A whole module with that kernel alone, under its own name. Its first three lines are
-    /// `.version`, `.target` and `.address_size`, and it has no comments or strings.
+    /// `.version`, `.target` and `.address_size`, and it has no comments. Its only string is that
+    /// of `.pragma "nounroll";`, so its quotes need escaping to embed it in C++.
     pub ptx: String,
     /// The kernel's extra, last parameter is an array of these, 64 bits each.
     pub words: Vec<Word>,
@@ -107,7 +108,7 @@ pub enum SiteKind {
     },
     /// The index of a `brx.idx` is past its list of labels.
     Branch,
-    /// Control reached the end of a function that has no `ret` there.
+    /// Control reached the end of a device function that owes a result.
     End,
 }
 
