@@ -58,18 +58,14 @@ fn step(clique: &Clique, replicas: &mut [Replica]) -> cuda_safe::Result<()> {
     let (config, mut slopes) = (LaunchConfig::new(1, FEATURES), Vec::new());
     for Replica { stream, gradient, samples, weights, .. } in &*replicas {
         let mut own = stream.alloc_zeroed(FEATURES)?;
-        // SAFETY: there are this many samples, and a weight and a slope for each thread.
-        unsafe {
-            stream.launch(gradient, config, (samples, weights, &mut own, ROWS_PER_DEVICE as u32))
-        }?;
+        stream.launch(gradient, config, (samples, weights, &mut own, ROWS_PER_DEVICE as u32))?;
         slopes.push(own);
     }
     clique.run(
         slopes.iter_mut().map(|own| Operation::all_reduce_in_place(own, Reduction::Average)),
     )?;
     for (Replica { stream, descend, weights, .. }, slopes) in replicas.iter_mut().zip(&slopes) {
-        // SAFETY: there is a weight and a slope for each thread.
-        unsafe { stream.launch(descend, config, (weights, slopes, RATE)) }?;
+        stream.launch(descend, config, (weights, slopes, RATE))?;
     }
     Ok(())
 }

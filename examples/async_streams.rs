@@ -41,8 +41,7 @@ impl Worker {
         self.keys.write()?[..n].copy_from_slice(request);
         stream.copy(self.keys.slice(..n)?, &mut keys)?;
         let args = (&service.table, TABLE_LEN, &keys, &mut values, n as u32);
-        // SAFETY: the kernel stays within the table, and within `n` keys and values.
-        unsafe { stream.launch(&service.look_up, service.look_up.cover(n)?, args) }?;
+        stream.launch(&service.look_up, service.look_up.cover(n)?, args)?;
         stream.copy(&values, self.values.slice_mut(..n)?)?;
 
         stream.await?;

@@ -48,13 +48,10 @@ impl Solver {
 
     fn iterate(&mut self, stream: &Stream) -> Result<()> {
         let Self { blas, quotient, a, x, residual, direction, image, error, scratch, step } = self;
-        let divide = |factor: f64,
-                      top: &Buffer<f64>,
-                      bottom: &Buffer<f64>,
-                      to: &mut Buffer<f64>| {
-            // SAFETY: one thread touches one element of each buffer.
-            unsafe { stream.launch(quotient, LaunchConfig::new(1, 1), (factor, top, bottom, to)) }
-        };
+        let divide =
+            |factor: f64, top: &Buffer<f64>, bottom: &Buffer<f64>, to: &mut Buffer<f64>| {
+                stream.launch(quotient, LaunchConfig::new(1, 1), (factor, top, bottom, to))
+            };
 
         // Go as far along the direction as lowers the error.
         blas.symv(stream, Triangle::Lower, 1.0, a.matrix(N, N)?, &*direction, 0.0, &mut *image)?;

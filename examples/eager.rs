@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use cuda_safe::Result;
 use cuda_safe::bytemuck::{Pod, Zeroable};
-use cuda_safe::driver::{ArgList, Dynamic};
+use cuda_safe::driver::{ArgList, Dynamic, Reaching};
 use cuda_safe::prelude::*;
 
 const BATCHES: [usize; 3] = [16, 8, 3];
@@ -18,13 +18,9 @@ struct Device {
 }
 
 impl Device {
-    /// # Safety
-    ///
-    /// With this many threads, the kernel stays within `args`.
-    unsafe fn run(&self, name: &str, threads: usize, args: &ArgList<'_>) -> Result<()> {
+    fn run(&self, name: &str, threads: usize, args: &ArgList<'_>) -> Result<()> {
         let kernel: Kernel<Dynamic> = self.program.kernel(self.stream.context(), name)?;
-        // SAFETY: promised by the caller.
-        unsafe { self.stream.launch(&kernel, LaunchConfig::new(1, threads), args) }
+        self.stream.launch(&kernel, LaunchConfig::new(1, threads), args)
     }
 }
 
@@ -63,8 +59,7 @@ impl Tensor {
         let mut out = Self::zeros(&self.device, [m, n])?;
         let mut args = ArgList::new();
         args.push(&dims).push(&self.data).push(&other.data).push(&mut out.data);
-        // SAFETY: `dims` describes these three matrices.
-        unsafe { self.device.run("matmul", m * n, &args) }?;
+        self.device.run("matmul", m * n, &args)?;
         Ok(out)
     }
 
@@ -73,8 +68,7 @@ impl Tensor {
         let (mut out, len) = (Self::zeros(&self.device, self.shape)?, self.data.len());
         let mut args = ArgList::new();
         args.push(&self.data).push(&other.data).push(&mut out.data).push(len as u32);
-        // SAFETY: all three have `len` elements.
-        unsafe { self.device.run(kernel, len, &args) }?;
+        self.device.run(kernel, len, &args)?;
         Ok(out)
     }
 
@@ -82,8 +76,7 @@ impl Tensor {
         let mut out = Self::zeros(&self.device, [1, 1])?;
         let mut args = ArgList::new();
         args.push(&self.data).push(&mut out.data).push(self.data.len() as u32);
-        // SAFETY: one thread reads the whole tensor and writes one element.
-        unsafe { self.device.run("mean_square", 1, &args) }?;
+        self.device.run("mean_square", 1, &args)?;
         Ok(out)
     }
 }
@@ -143,12 +136,8 @@ impl Model {
         let table = stream.upload(&table)?;
         let advance: Kernel<(InOut<f32>,)> = program.kernel(stream.context(), "advance")?;
         let adamw: Kernel<(In<Entry>, In<f32>, f32)> = program.kernel(stream.context(), "adamw")?;
-        // SAFETY: there are two powers, and `reached` declares every tensor in the table.
-        unsafe {
-            stream.launch(&advance, LaunchConfig::new(1, 1), (&mut self.decay_powers,))?;
-            stream.launch_reaching(&adamw, config, (&table, &self.decay_powers, 0.03), &reached)?;
-        }
-        Ok(())
+        stream.launch(&advance, LaunchConfig::new(1, 1), (&mut self.decay_powers,))?;
+        stream.launch(&adamw, config, Reaching((&table, &self.decay_powers, 0.03), &reached[..]))
     }
 }
 

@@ -22,8 +22,7 @@ fn main() -> Result<()> {
     let gather = |matrix: &Buffer<bf16>, rows: &[u32]| -> Result<Buffer<bf16>> {
         let (mut gathered, columns) = (stream.alloc_zeroed(matrix.len())?, matrix.len() / TOKENS);
         let args = (matrix, &stream.upload(rows)?, &mut gathered, columns as u32);
-        // SAFETY: each block reads one of the `TOKENS` rows, and writes its own.
-        unsafe { stream.launch(&kernel, LaunchConfig::new(TOKENS as u32, 32), args) }?;
+        stream.launch(&kernel, LaunchConfig::new(TOKENS as u32, 32), args)?;
         Ok(gathered)
     };
 

@@ -27,11 +27,8 @@ fn simulate(
 ) -> cuda_safe::Result<()> {
     let n = rod.len().min(scratch.len()) as u32;
     for _ in 0..STEP_PAIRS {
-        // SAFETY: the kernel touches the first `n` elements of each buffer.
-        unsafe {
-            stream.launch(diffuse, diffuse.cover(n)?, (&*rod, &mut *scratch, n))?;
-            stream.launch(diffuse, diffuse.cover(n)?, (&*scratch, &mut *rod, n))?;
-        }
+        stream.launch(diffuse, diffuse.cover(n)?, (&*rod, &mut *scratch, n))?;
+        stream.launch(diffuse, diffuse.cover(n)?, (&*scratch, &mut *rod, n))?;
     }
     Ok(())
 }

@@ -95,8 +95,7 @@ fn main() -> Result<()> {
         let (logits, saved) = forward(&blas, &stream, &layers, stream.upload(&samples)?)?;
         let mut dz = stream.alloc_zeroed(logits.len())?;
         let args = (&logits, &stream.upload(&labels)?, &mut dz, WIDTHS[3] as u32);
-        // SAFETY: each block touches one of the `BATCH` rows, and that row's label.
-        unsafe { stream.launch(&loss_gradient, LaunchConfig::new(BATCH as u32, 32), args) }?;
+        stream.launch(&loss_gradient, LaunchConfig::new(BATCH as u32, 32), args)?;
         backward(&blas, &stream, (&layers, &mut gradients), &saved, dz, &factors)
     })?;
 

@@ -58,8 +58,7 @@ fn main() -> cuda_safe::Result<()> {
         slot.host_input.write()?[..len].copy_from_slice(chunk);
         upload.copy(slot.host_input.slice(..len)?, slot.input.slice_mut(..len)?)?;
         let args = (&slot.input, &mut slot.output, len as u32);
-        // SAFETY: the kernel touches the first `len` elements of each buffer.
-        unsafe { compute.launch(&square, square.cover(len)?, args) }?;
+        compute.launch(&square, square.cover(len)?, args)?;
         // As late as possible, so that the device has work queued while the host waits.
         slot.collect_into(&mut results)?;
         download.copy(slot.output.slice(..len)?, slot.host_output.slice_mut(..len)?)?;

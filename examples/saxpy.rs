@@ -21,8 +21,7 @@ fn main() -> cuda_safe::Result<()> {
 
     let x = stream.upload(&xs)?;
     let mut y = stream.upload(&ys)?;
-    // SAFETY: the kernel touches only the first `n` elements of `x` and `y`.
-    unsafe { stream.launch(&saxpy, saxpy.cover(n)?, (2.0, &x, &mut y, n)) }?;
+    stream.launch(&saxpy, saxpy.cover(n)?, (2.0, &x, &mut y, n))?;
 
     let expected: Vec<f32> = xs.iter().zip(&ys).map(|(x, y)| 2.0 * x + y).collect();
     assert!(stream.download(&y)? == expected, "the device and the CPU disagree");

@@ -68,7 +68,7 @@ const USES: &str = r#"
     }
 
     fn launch(stream: &Stream, saxpy: &kernels::saxpy, x: &Buffer<f32>, y: &mut Buffer<f32>) {
-        let _ = unsafe { stream.launch(saxpy, LaunchConfig::new(1, 1), (2.0, x, y, 1)) };
+        let _ = stream.launch(saxpy, LaunchConfig::new(1, 1), (2.0, x, y, 1));
     }
 "#;
 

@@ -55,8 +55,7 @@ fn launches(criterion: &mut Criterion, context: &Context) -> Result {
 
     macro_rules! axpy {
         ($stream:expr, $x:expr, $y:expr) => {
-            // SAFETY: the kernel touches `LEN` elements of each buffer.
-            unsafe { $stream.launch(&typed, black_box(config), black_box((1.0, $x, $y, LEN))) }
+            $stream.launch(&typed, black_box(config), black_box((1.0, $x, $y, LEN)))
         };
     }
     bench(criterion, "host/launch", || Ok(axpy!(stream, &x, &mut y)?));
@@ -71,8 +70,7 @@ fn launches(criterion: &mut Criterion, context: &Context) -> Result {
     bench(criterion, "host/launch_with_arg_list", || {
         let mut args = ArgList::new();
         args.push(1.0_f32).push(&x).push(&mut y).push(LEN);
-        // SAFETY: as for the typed kernel, whose arguments these are.
-        Ok(unsafe { stream.launch(&dynamic, black_box(config), black_box(&args)) }?)
+        Ok(stream.launch(&dynamic, black_box(config), black_box(&args))?)
     });
 
     let weights: Vec<Buffer<f32>> = (0..100).map(|_| Ok(zeros()?)).collect::<Result<_>>()?;

@@ -19,8 +19,7 @@ fn linked() -> Program {
 fn run(kernel: &Kernel<(InOut<i32>,)>) -> i32 {
     let stream = kernel.module().context().stream().unwrap();
     let mut x = stream.upload(&[20]).unwrap();
-    // SAFETY: the kernel touches one element.
-    unsafe { stream.launch(kernel, LaunchConfig::new(1, 1), (&mut x,)) }.unwrap();
+    stream.launch(kernel, LaunchConfig::new(1, 1), (&mut x,)).unwrap();
     stream.download(&x).unwrap()[0]
 }
 

@@ -39,8 +39,7 @@ impl Comparer {
         let mut found = stream.upload(&[0, u64::MAX])?;
         let args =
             (got.view().cast()?, expected.view().cast()?, len, format, tolerance, &mut found);
-        // SAFETY: it reads `len` elements of this format from both arrays, and writes two numbers.
-        unsafe { stream.launch(&self.0, self.0.cover(len)?, args) }?;
+        stream.launch(&self.0, self.0.cover(len)?, args)?;
         let found = stream.download(&found)?;
         Ok((found[0] > 0).then(|| Differences { count: found[0], first_index: found[1] as usize }))
     }

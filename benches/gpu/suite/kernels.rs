@@ -30,7 +30,7 @@ impl Saxpy {
         let n = x.len();
         assert_eq!(n, y.len());
         // SAFETY: it touches the first `n` elements of each, and whole buffers are aligned.
-        unsafe { stream.launch(&self.0, self.0.cover(n.div_ceil(4))?, (a, x, y, n)) }?;
+        unsafe { stream.launch_unchecked(&self.0, self.0.cover(n.div_ceil(4))?, (a, x, y, n)) }?;
         Ok(())
     }
 }
@@ -65,8 +65,8 @@ impl Sum {
         // SAFETY: each launch reads as many elements as it is told, from the aligned start of a
         // buffer, and writes one for each block.
         unsafe {
-            stream.launch(kernel, config(blocks), (x, x.len(), &mut *shares))?;
-            stream.launch(kernel, config(1), (&*shares, blocks, total))?;
+            stream.launch_unchecked(kernel, config(blocks), (x, x.len(), &mut *shares))?;
+            stream.launch_unchecked(kernel, config(1), (&*shares, blocks, total))?;
         }
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Softmax {
         let threads = columns.div_ceil(Self::COLUMNS_PER_THREAD).next_multiple_of(32);
         let config = LaunchConfig::new(u32::try_from(x.len() / columns)?, u32::try_from(threads)?);
         // SAFETY: each block touches its own row, and the aligned kernel gets aligned rows.
-        unsafe { stream.launch(kernel, config, (x, y, u32::try_from(columns)?)) }?;
+        unsafe { stream.launch_unchecked(kernel, config, (x, y, u32::try_from(columns)?)) }?;
         Ok(())
     }
 }
@@ -157,7 +157,7 @@ impl Sgemm {
         let (m, n, k) = (i32::try_from(m)?, i32::try_from(n)?, i32::try_from(k)?);
         // SAFETY: the matrices have these shapes, and the kernel with no bounds checks gets only
         // whole, aligned tiles.
-        unsafe { stream.launch(kernel, config, (alpha, a, b, c, m, n, k)) }?;
+        unsafe { stream.launch_unchecked(kernel, config, (alpha, a, b, c, m, n, k)) }?;
         Ok(())
     }
 }

@@ -173,7 +173,7 @@ impl Epilogue {
         let words = words.map(|x| x as u64);
         let args = (d, c, bias, beta_buffer, saved, given, staged, alpha_buffer, words);
         // SAFETY: each thread touches only elements of the operands, and no two the same output.
-        unsafe { stream.launch(&self.elements, grid(count), args) }
+        unsafe { stream.launch_unchecked(&self.elements, grid(count), args) }
     }
 
     /// Queues the bias gradient.
@@ -202,7 +202,7 @@ impl Epilogue {
         let args =
             (job.bias.output.as_mut().map(|sums| sums.view_mut()), owner, words.map(|x| x as u64));
         // SAFETY: each thread reads a row of the matrix, and writes that row's element.
-        unsafe { stream.launch(&self.sums, grid(matrix.rows()), args) }
+        unsafe { stream.launch_unchecked(&self.sums, grid(matrix.rows()), args) }
     }
 }
 

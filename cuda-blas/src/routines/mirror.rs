@@ -42,7 +42,7 @@ impl Blas {
             (whole.view_mut().cast::<u8>()?, half.owner.cast::<u8>()?, job.map(|x| x as u64));
         let config = LaunchConfig::new(count.div_ceil(256).min(1 << 16), 256);
         // SAFETY: each thread reads words of the triangle, and writes words of its own.
-        unsafe { stream.launch(kernel, config, args) }?;
+        unsafe { stream.launch_unchecked(kernel, config, args) }?;
         let (address, layout) =
             (Address(whole.as_raw()), Layout { leading: stored.inner, ..stored });
         Ok(Matrix { owner: whole.view(), grid: Grid { address, layout, ..half.grid } })

@@ -43,13 +43,23 @@ impl Source {
     }
 
     /// Adds the checks to one kernel. `is_pointer` has an entry for each of its parameters.
+    /// `max_registers` replaces the kernel's own limit.
     ///
     /// The same input always gives the same output. What cannot be checked is `Unsupported`, and so
     /// is a module of over 256 MiB, or a kernel of over 32 MiB once its calls are inlined.
-    pub fn instrument(&self, kernel: &str, is_pointer: &[bool]) -> Result<Checked> {
+    pub fn instrument(
+        &self,
+        kernel: &str,
+        is_pointer: &[bool],
+        max_registers: Option<u32>,
+    ) -> Result<Checked> {
         let index = self.index.get_or_init(|| read::Index::new(&self.units));
         let index = index.as_ref().map_err(Clone::clone)?;
         let mut kernel = read::kernel(&self.units, index, kernel, is_pointer)?;
+        if let Some(limit) = max_registers {
+            kernel.directives.retain(|(name, _)| *name != "maxnreg");
+            kernel.directives.push(("maxnreg", vec![limit.into()]));
+        }
         lower::lower(&mut kernel)?;
         let analysis = analyze::analyze(&mut kernel)?;
         emit::module(&kernel, &analysis)

@@ -38,7 +38,11 @@ impl<'a, S, A: Args<S>, O: Operand<'a>> sealed::Args<S> for Reaching<A, O> {
             let mut indirect = Declared::default();
             reached.declare(&mut indirect);
             let accesses = direct.iter().chain(indirect.accesses()).map(Access::duplicate);
-            launch(Lent { params, is_pointer, accesses: &mut SmallVec::<[_; 32]>::from_iter(accesses) })
+            launch(Lent {
+                params,
+                is_pointer,
+                accesses: &mut SmallVec::<[_; 32]>::from_iter(accesses),
+            })
         })
     }
 }

@@ -53,11 +53,8 @@ fn one_buffer_can_be_the_input_and_the_output() -> Result<()> {
     let both = buffer.in_place();
     let mut args = ArgList::new();
     args.push(both).push(both).push(2_u32);
-    // SAFETY: each thread reads one element and then writes it.
-    unsafe {
-        gpu.second.launch(&gpu.mix.0, threads(2), (both, both, 2))?;
-        gpu.first.launch(&dynamic, threads(2), &args)?;
-    }
+    gpu.second.launch(&gpu.mix.0, threads(2), (both, both, 2))?;
+    gpu.first.launch(&dynamic, threads(2), &args)?;
     assert_eq!(gpu.second.download(&buffer)?, [16, 32]);
     Ok(())
 }
@@ -68,12 +65,10 @@ fn a_kernel_takes_pinned_and_shared_buffers() -> Result<()> {
     let (stream, shared) = (Arc::new(gpu.first.clone()), Arc::new(gpu.first.upload(&[5])?));
     let mut pinned = gpu.ctx.alloc_pinned(1)?;
     pinned.write()?[0] = 1;
-    // SAFETY: each buffer has one element.
-    unsafe { stream.launch(&gpu.mix.0, threads(1), (&mut pinned, &shared, 1)) }?;
+    stream.launch(&gpu.mix.0, threads(1), (&mut pinned, &shared, 1))?;
     assert_eq!(*pinned.read()?, [8]);
     let mut copy = gpu.second.duplicate(&shared)?;
-    // SAFETY: as above.
-    unsafe { gpu.second.launch(&gpu.mix.0, threads(1), (&mut copy, Some(&pinned), 1)) }?;
+    gpu.second.launch(&gpu.mix.0, threads(1), (&mut copy, Some(&pinned), 1))?;
     pinned.write()?[0] = 0;
     assert_eq!([stream.download(&copy)?, stream.download(&shared)?], [[23], [5]]);
     Ok(())
@@ -97,8 +92,7 @@ fn a_list_of_many_and_large_arguments_is_passed_whole() -> Result<()> {
     let (mut out, mut args) = (gpu.first.upload(&[0_u32])?, ArgList::new());
     (0..30_u32).for_each(|n| _ = args.push(n));
     args.push([0, 0, 0, 0, 100_u32]).push(&mut out);
-    // SAFETY: it writes one word.
-    unsafe { gpu.first.launch(&kernel, threads(1), &args) }?;
+    gpu.first.launch(&kernel, threads(1), &args)?;
     assert_eq!(gpu.first.download(&out)?, [129]);
     Ok(())
 }
@@ -138,14 +132,11 @@ fn a_buffer_that_could_be_written_fits_a_parameter_that_is_only_read() -> Result
     let gpu = gpu();
     let dynamic: Kernel<Dynamic> = declared_module(&gpu.ctx)?.kernel("mix")?;
     let (mut target, mut source) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[1_u32])?);
-    // SAFETY: each buffer has one element.
-    unsafe {
-        gpu.first.launch(&gpu.mix.0, threads(1), (&mut target, &mut source, 1))?;
-        gpu.second.launch(&gpu.mix.0, threads(1), (&mut target, Some(source.view_mut()), 1))?;
-        let mut args = ArgList::new();
-        args.push(&mut target).push(&mut source).push(1_u32);
-        gpu.first.launch(&dynamic, threads(1), &args)?;
-    }
+    gpu.first.launch(&gpu.mix.0, threads(1), (&mut target, &mut source, 1))?;
+    gpu.second.launch(&gpu.mix.0, threads(1), (&mut target, Some(source.view_mut()), 1))?;
+    let mut args = ArgList::new();
+    args.push(&mut target).push(&mut source).push(1_u32);
+    gpu.first.launch(&dynamic, threads(1), &args)?;
     assert_eq!(gpu.first.download(&target)?, [13]);
     Ok(())
 }
@@ -155,8 +146,7 @@ fn in_a_list_a_buffer_of_bytes_fits_any_pointer_that_it_is_lent_enough_for() -> 
     let gpu = gpu();
     let kernel: Kernel<Dynamic> = declared_module(&gpu.ctx)?.kernel("mix")?;
     let (mut target, source) = (gpu.first.upload(&[1_u8, 0, 0, 0])?, gpu.first.upload(&[2_u8; 4])?);
-    // SAFETY: each buffer has one word, and wrong arguments are refused.
-    let launch = |args: &ArgList<'_>| unsafe { gpu.first.launch(&kernel, threads(1), args) };
+    let launch = |args: &ArgList<'_>| gpu.first.launch(&kernel, threads(1), args);
     launch(ArgList::new().push(&mut target).push(&source).push(1_u32))?;
     assert_eq!(gpu.first.download(&target)?, [5, 2, 2, 2]);
     let shared = launch(ArgList::new().push(&target).push(&source).push(1_u32));
@@ -171,15 +161,13 @@ fn a_kernel_with_parameters_checks_each_launch() -> Result<()> {
     assert!(module.kernel::<Dynamic>("mix")?.parameters().is_none());
     module.declare("mix", []);
     let takes_nothing: Kernel<Dynamic> = module.kernel("mix")?;
-    // SAFETY: the launch is refused.
-    let launched = unsafe { gpu.first.launch(&takes_nothing, threads(1), &ArgList::new()) };
+    let launched = gpu.first.launch(&takes_nothing, threads(1), &ArgList::new());
     assert_fails!(launched, Signature);
     let kernel: Kernel<Dynamic> = declared_module(&gpu.ctx)?.kernel("mix")?;
     assert_eq!(kernel.parameters().unwrap()[1].name(), "source");
     let (mut target, source) = (gpu.first.upload(&[1_u32])?, gpu.first.upload(&[1_u32])?);
     let floats = gpu.first.upload(&[1_f32])?;
-    // SAFETY: each buffer has one element, and wrong arguments are refused.
-    let launch = |args: &ArgList<'_>| unsafe { gpu.first.launch(&kernel, threads(1), args) };
+    let launch = |args: &ArgList<'_>| gpu.first.launch(&kernel, threads(1), args);
     // The second round finds the right types remembered.
     for _ in 0..2 {
         launch(ArgList::new().push(&mut target).push(&source).push(1_u32))?;

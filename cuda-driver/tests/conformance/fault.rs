@@ -49,8 +49,7 @@ fn faulting_by_a_trap_fails_every_later_call_and_no_drop() {
     in_own_process(|| {
         check_fault(|gpu, stream| {
             let fail: Kernel<()> = gpu.mix.0.module().kernel("fail")?;
-            // SAFETY: it touches no memory.
-            unsafe { stream.launch(&fail, LaunchConfig::new(1, 1), ()) }
+            stream.launch(&fail, LaunchConfig::new(1, 1), ())
         })
     });
 }
@@ -62,8 +61,7 @@ fn faulting_by_a_bad_address_fails_every_later_call_and_no_drop() {
         check_fault(|gpu, stream| {
             let store: Kernel<(InOut<u32>,)> = gpu.mix.0.module().kernel("read_step")?;
             let null = None::<&mut cuda_driver::Buffer<u32>>;
-            // SAFETY: nothing is mapped at null, so the store faults and changes no memory.
-            unsafe { stream.launch(&store, LaunchConfig::new(1, 1), (null,)) }
+            stream.launch(&store, LaunchConfig::new(1, 1), (null,))
         })
     });
 }

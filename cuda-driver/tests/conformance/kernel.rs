@@ -11,8 +11,7 @@ fn one_thread() -> LaunchConfig {
 fn cover_reaches_every_element_of_a_ragged_length() -> Result<()> {
     let gpu = gpu();
     let (source, mut target) = (gpu.first.upload(&[2; 700])?, gpu.first.upload(&[1; 700])?);
-    // SAFETY: both buffers have 700 elements.
-    unsafe { gpu.first.launch(&gpu.mix.0, gpu.mix.0.cover(700)?, (&mut target, &source, 700)) }?;
+    gpu.first.launch(&gpu.mix.0, gpu.mix.0.cover(700)?, (&mut target, &source, 700))?;
     assert_eq!(gpu.first.download(&target)?, [5; 700]);
     assert_eq!(gpu.mix.0.cover(0)?.grid().x, 1);
     assert_fails!(gpu.mix.0.cover(u64::MAX), InvalidArgument, "several elements");
@@ -26,8 +25,7 @@ fn aggregates_and_null_pointers_reach_the_kernel() -> Result<()> {
     let last_of: Kernel<(InOut<u32>, [u32; 3], In<u8>)> = gpu.mix.0.module().kernel("last_of")?;
     let (mut result, bytes) = (gpu.first.upload(&[0])?, gpu.first.upload(&[0_u8])?);
     for (maybe, expected) in [(Some(&bytes), 30), (None, 31)] {
-        // SAFETY: one thread writes one element.
-        unsafe { gpu.first.launch(&last_of, one_thread(), (&mut result, [10, 20, 30], maybe)) }?;
+        gpu.first.launch(&last_of, one_thread(), (&mut result, [10, 20, 30], maybe))?;
         assert_eq!(gpu.first.download(&result)?, [expected]);
     }
     Ok(())
@@ -83,8 +81,7 @@ fn units_link_into_one_module() -> Result<()> {
     let link = |units: &[&[u8]]| unsafe { Module::link(&gpu.ctx, units) };
     let get: Kernel<(InOut<u32>,)> = link(&[code.as_bytes(), data.as_bytes()])?.kernel("get")?;
     let mut result = gpu.first.upload(&[0])?;
-    // SAFETY: one thread writes one element.
-    unsafe { gpu.first.launch(&get, one_thread(), (&mut result,)) }?;
+    gpu.first.launch(&get, one_thread(), (&mut result,))?;
     assert_eq!(gpu.first.download(&result)?, [42]);
     assert!(link(&[code.as_bytes()]).unwrap_err().to_string().contains("answer"));
     Ok(())
@@ -98,8 +95,7 @@ fn an_argument_list_is_checked_and_ordered() -> Result<()> {
     gpu.first.fill(&mut source, 2)?;
     let mut args = ArgList::new();
     args.push(&mut target).push(&source);
-    // SAFETY: both buffers have one element, and so does the length below.
-    let launch = |args: &ArgList| unsafe { gpu.second.launch(&mix, one_thread(), args) };
+    let launch = |args: &ArgList| gpu.second.launch(&mix, one_thread(), args);
     assert_fails!(launch(&args), Signature, "3 parameters, not 2");
     args.push_bytes(&1_u32.to_le_bytes());
     launch(&args)?;
@@ -114,8 +110,7 @@ fn a_module_dropped_while_it_runs_stays_loaded() -> Result<()> {
     let gpu = gpu();
     let mut result = gpu.first.upload(&[0])?;
     let read_step: Kernel<(InOut<u32>,)> = load_module(&gpu.ctx)?.kernel("read_step")?;
-    // SAFETY: one thread writes one element.
-    unsafe { gpu.first.launch(&read_step, one_thread(), (&mut result,)) }?;
+    gpu.first.launch(&read_step, one_thread(), (&mut result,))?;
     drop(read_step);
     assert_eq!(gpu.first.download(&result)?, [2]);
     Ok(())
@@ -127,11 +122,9 @@ fn a_constant_is_ordered_with_launches_before_and_after() -> Result<()> {
     let module = load_module(&gpu.ctx)?;
     let read_step: Kernel<(InOut<u32>,)> = module.kernel("read_step")?;
     let (mut before, mut after) = (gpu.first.upload(&[0])?, gpu.first.upload(&[0])?);
-    // SAFETY: one thread writes one element.
-    unsafe { gpu.first.launch(&read_step, one_thread(), (&mut before,)) }?;
+    gpu.first.launch(&read_step, one_thread(), (&mut before,))?;
     gpu.second.fill(&mut module.constant::<u32>("steps")?, 8)?;
-    // SAFETY: as above.
-    unsafe { gpu.first.launch(&read_step, one_thread(), (&mut after,)) }?;
+    gpu.first.launch(&read_step, one_thread(), (&mut after,))?;
     assert_eq!([gpu.first.download(&before)?, gpu.first.download(&after)?], [[2], [8]]);
     Ok(())
 }
@@ -141,9 +134,7 @@ fn a_global_orders_the_launches_that_write_it() -> Result<()> {
     let gpu = gpu();
     let module = load_module(&gpu.ctx)?;
     let advance: Kernel<()> = module.kernel("advance_total")?;
-    // SAFETY: one thread, and the launches after this one are ordered by `global`.
-    let launch =
-        |stream: &cuda_driver::Stream| unsafe { stream.launch(&advance, one_thread(), ()) };
+    let launch = |stream: &cuda_driver::Stream| stream.launch(&advance, one_thread(), ());
     launch(&gpu.first)?;
     let total = module.global::<u32>("total")?;
     launch(&gpu.second)?;
@@ -161,8 +152,7 @@ fn shared_memory_reaches_the_devices_limit_and_no_further() -> Result<()> {
     let gpu = gpu();
     let kernel: Kernel<(InOut<u32>, u32)> = gpu.mix.0.module().kernel("through_shared")?;
     let (most, mut result) = (kernel.max_shared_memory(), gpu.first.upload(&[0])?);
-    // SAFETY: one thread uses the last word of its shared memory, and writes one element.
-    let mut launch = |bytes: usize| unsafe {
+    let mut launch = |bytes: usize| {
         gpu.first.launch(
             &kernel,
             one_thread().shared_memory(bytes),
@@ -188,8 +178,7 @@ fn launch_options_run_where_the_device_has_them_and_are_refused_elsewhere() -> R
         (two_blocks.programmatic_dependency(true), has_hopper_features),
     ] {
         let (source, mut target) = (gpu.first.upload(&[2; 4])?, gpu.first.upload(&[1; 4])?);
-        // SAFETY: the buffers have 4 elements, and the stream is idle, so nothing can overlap.
-        let launched = unsafe { gpu.first.launch(&gpu.mix.0, config, (&mut target, &source, 4)) };
+        let launched = gpu.first.launch(&gpu.mix.0, config, (&mut target, &source, 4));
         let expected = if is_supported { Ok(()) } else { Err(ErrorKind::Unsupported) };
         assert_eq!(launched.map_err(|error| error.kind()), expected, "{config:?}");
         assert_eq!(gpu.first.download(&target)?, [if is_supported { 5 } else { 1 }; 4]);

@@ -52,7 +52,7 @@ fn a_matrix_loads_and_stores_as_slabs_whose_strides_do_not_descend() -> Result<(
         let (from, to) = (TensorMap::new(source, from)?, TensorMap::new(&target, to)?);
         let maps = (from.reading(source)?, to.writing(&mut target)?);
         // SAFETY: both maps have the kernel's tile, and it stores only through the second.
-        unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), maps) }?;
+        unsafe { stream.launch_unchecked(&kernel, LaunchConfig::new(1, 1), maps) }?;
         Ok(target)
     };
 

@@ -47,8 +47,7 @@ fn so_is_a_launch_of_captured_buffers_or_with_an_argument_list() {
         mix.run(&stream, &mut target, &source)?;
         let mut args = ArgList::new();
         args.push(&mut target).push(&source).push(1_u32);
-        // SAFETY: each buffer has one element.
-        unsafe { stream.launch(&dynamic, LaunchConfig::new(1, 1), &args) }?;
+        stream.launch(&dynamic, LaunchConfig::new(1, 1), &args)?;
         stream.replay(&graph)?;
         assert_eq!(heap::allocations(), before);
         let replay = ["cuCtxGetCurrent", "cuGraphLaunch"];
@@ -116,8 +115,7 @@ fn bad_arguments_are_refused_before_any_driver_call() {
             (LaunchConfig::new(3, 1).cluster(2), "do not divide"),
             (LaunchConfig::new(3, 1).cluster(0), "do not divide"),
         ] {
-            // SAFETY: the length is 0.
-            let launched = unsafe { stream.launch(&mix.0, config, (&mut one, &two, 0)) };
+            let launched = stream.launch(&mix.0, config, (&mut one, &two, 0));
             assert_fails!(launched, InvalidArgument, cause);
         }
         assert_fails!(mix.run(&stream, &mut one, &foreign), WrongContext, "device 1", "copy");

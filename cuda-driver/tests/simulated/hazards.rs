@@ -147,8 +147,7 @@ fn a_fault_completes_a_future_and_then_fails_every_call() {
         let mut pinned = ctx.alloc_pinned::<u8>(1)?;
         stream.copy(&stream.alloc_zeroed(1)?, &mut pinned)?;
         let gate = Gate::close(&stream);
-        // SAFETY: it touches nothing.
-        unsafe { stream.launch(&fail, LaunchConfig::new(1, 1), ()) }?;
+        stream.launch(&fail, LaunchConfig::new(1, 1), ())?;
         let mut future = std::pin::pin!(stream.into_future());
         let mut task = std::task::Context::from_waker(std::task::Waker::noop());
         assert!(future.as_mut().poll(&mut task).is_pending());

@@ -42,8 +42,7 @@ fn what_the_driver_or_the_device_lacks_is_unsupported_by_name() {
             let (source, mut target) = (stream.upload(&[2])?, stream.upload(&[1])?);
             let plain = LaunchConfig::new(2, 1);
             for config in [plain.cluster(2), plain.programmatic_dependency(true)] {
-                // SAFETY: the length is 0.
-                let launched = unsafe { stream.launch(&mix.0, config, (&mut target, &source, 0)) };
+                let launched = stream.launch(&mix.0, config, (&mut target, &source, 0));
                 assert_fails!(launched, Unsupported, cause);
             }
             Ok(())

@@ -48,8 +48,7 @@ fn a_dynamic_launch_reaches_two_peers_that_have_no_pools() {
         let mix = load_module(&middle)?.kernel::<Dynamic>("mix")?;
         let mut args = ArgList::new();
         args.push(&mut target).push(&source).push(1_u32);
-        // SAFETY: the kernel touches one element of each.
-        unsafe { middle.stream()?.launch(&mix, LaunchConfig::new(1, 1), &args) }?;
+        middle.stream()?.launch(&mix, LaunchConfig::new(1, 1), &args)?;
         assert_eq!(last.stream()?.download(&target)?, [8]);
         Ok(())
     });

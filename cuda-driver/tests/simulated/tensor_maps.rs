@@ -145,8 +145,8 @@ fn a_launch_orders_the_buffer_as_a_read_or_a_write_and_encodes_nothing() {
                 // SAFETY: the kernel does nothing.
                 unsafe {
                     match is_dynamic {
-                        true => first.launch(&dynamic, one, &*ArgList::new().push(bound)),
-                        false => first.launch(&typed, one, (bound,)),
+                        true => first.launch_unchecked(&dynamic, one, &*ArgList::new().push(bound)),
+                        false => first.launch_unchecked(&typed, one, (bound,)),
                     }
                 }
             })?;
@@ -166,7 +166,7 @@ fn a_graph_keeps_the_buffer_of_a_map_and_orders_its_replays() {
         let map = TensorMap::new(&data, &plain())?;
         // SAFETY: the kernel does nothing.
         let graph = graph_of(ctx, |on| unsafe {
-            on.launch(&kernel, LaunchConfig::new(1, 1), (map.writing(&mut data)?,))
+            on.launch_unchecked(&kernel, LaunchConfig::new(1, 1), (map.writing(&mut data)?,))
         })?;
         second.copy(&data, &mut target)?;
         assert!(names(&calls_of(sim, || first.replay(&graph))?).contains(&"cuStreamWaitEvent"));
@@ -187,7 +187,13 @@ fn a_map_made_in_a_capture_serves_the_next_temporary_in_that_place() {
             let map = TensorMap::new(&stream.alloc_zeroed::<u32>(256)?, &plain())?;
             let mut next = stream.alloc_zeroed::<u32>(256)?;
             // SAFETY: the kernel does nothing.
-            unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), (map.writing(&mut next)?,)) }?;
+            unsafe {
+                stream.launch_unchecked(
+                    &kernel,
+                    LaunchConfig::new(1, 1),
+                    (map.writing(&mut next)?,),
+                )
+            }?;
             Ok(map)
         })?;
         let outside = stream.alloc_zeroed::<u32>(256)?;

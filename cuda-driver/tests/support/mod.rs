@@ -41,8 +41,7 @@ impl Mix {
         let (target, source) = (target.into(), source.into());
         let len = target.len().min(source.len()) as u32;
         let config = cuda_driver::LaunchConfig::new(len.div_ceil(4).max(1), 4);
-        // SAFETY: the kernel touches the first `len` elements of each.
-        unsafe { queue.launch(&self.0, config, (target, source, len)) }
+        queue.launch(&self.0, config, (target, source, len))
     }
 
     pub(crate) fn model(target: &mut [u32], source: &[u32]) {

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use cuda_driver::Parameter;
-use cuda_driver::internal::checks::Source;
 use cuda_driver::internal::Origin;
+use cuda_driver::internal::checks::Source;
 
 use super::{Entry, Slice};
 use crate::compile::assemble::Assembler;
@@ -22,13 +22,18 @@ pub(super) struct CheckedCode {
 }
 
 /// Leaves out the kernels that cannot be checked. A safe launch of one says why.
-pub(super) fn assemble(codes: &[Code], kernels: &[Entry], assembler: &Assembler) -> Arc<[CheckedCode]> {
+pub(super) fn assemble(
+    codes: &[Code],
+    kernels: &[Entry],
+    assembler: &Assembler,
+) -> Arc<[CheckedCode]> {
     if codes.iter().all(|code| code.format != Format::Cubin) {
         return Arc::default();
     }
     let source = Source::new(ptx_units(codes));
     let assemble = |entry: &Entry| {
-        let is_pointer: Vec<_> = entry.parameters.as_ref()?.iter().map(Parameter::is_buffer).collect();
+        let is_pointer: Vec<_> =
+            entry.parameters.as_ref()?.iter().map(Parameter::is_buffer).collect();
         let ptx = source.instrument(&entry.symbol, &is_pointer, None).ok()?.ptx;
         Some(CheckedCode { cubin: assembler.assemble(&ptx)?, ptx })
     };
@@ -47,6 +52,7 @@ pub(super) fn origin(slice: &Slice, format: Format) -> Origin {
 
 /// An image that is not text is the device runtime's library.
 fn ptx_units(codes: &[Code]) -> Vec<String> {
-    let images = codes.iter().find(|code| code.format == Format::Ptx).into_iter().flat_map(|it| &it.images);
+    let images =
+        codes.iter().find(|code| code.format == Format::Ptx).into_iter().flat_map(|it| &it.images);
     images.filter_map(|image| str::from_utf8(image).ok().map(String::from)).collect()
 }

@@ -70,13 +70,12 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Slice>> {
     if (reader.0.len() as u64) < length {
         return Err(truncated(&format!(" of {}", length.saturating_add(HEADER_BYTES as u64))));
     }
-    if version == 0
-        || reader.0.len() as u64 != length
-        || crc32fast::hash(reader.0) != checksum
-    {
+    if version == 0 || reader.0.len() as u64 != length || crc32fast::hash(reader.0) != checksum {
         return Err(refuse("it is damaged, and fails its checksum. Copy or make it again."));
     }
-    let slices = reader.list(|input| input.slice(version)).filter(|all| !all.is_empty() && reader.0.is_empty());
+    let slices = reader
+        .list(|input| input.slice(version))
+        .filter(|all| !all.is_empty() && reader.0.is_empty());
     slices.ok_or_else(|| refuse("its contents are malformed. Make it again."))
 }
 

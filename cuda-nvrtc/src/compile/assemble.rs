@@ -21,7 +21,8 @@ impl Assembler {
     pub(crate) fn assemble(&self, ptx: &str) -> Option<Vec<u8>> {
         let store = self.cache.store();
         let key = |compiler: &Identity| {
-            let flags = (&self.architecture, &self.command_line.flags, pipeline::compiler_variables());
+            let flags =
+                (&self.architecture, &self.command_line.flags, pipeline::compiler_variables());
             borsh::to_vec(&(FORMAT, "assembled", &compiler.library, flags, ptx)).ok()
         };
         let cached = store.as_ref().and_then(|store| store.get(&key(&Identity::expected()?)?));
@@ -43,8 +44,13 @@ impl Assembler {
              {body}\".visible .entry cuda_safe_tail() {{\"); }}"
         );
         let flags = self.command_line.finish(compiler.version(), &self.architecture, &[]);
-        let job =
-            Job { name: "checked.cu", source: &source, headers: &[], flags: &flags, expressions: &[] };
+        let job = Job {
+            name: "checked.cu",
+            source: &source,
+            headers: &[],
+            flags: &flags,
+            expressions: &[],
+        };
         let output = compiler.run(&job).ok()?;
         if output.refusal.is_some() {
             log::info!("NVRTC cannot assemble a kernel with checks: {}", output.log);

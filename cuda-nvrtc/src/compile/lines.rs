@@ -7,7 +7,8 @@ use cuda_sys::Version;
 use crate::includes::short_names::file_name;
 use crate::options::CommandLine;
 
-pub(crate) const FLAGS: [&str; 2] = ["--generate-line-info", "--ptxas-options=--suppress-debug-info"];
+pub(crate) const FLAGS: [&str; 2] =
+    ["--generate-line-info", "--ptxas-options=--suppress-debug-info"];
 
 /// Whether to add [`FLAGS`]. Older compilers cannot keep the lines out of the machine code.
 pub(crate) fn are_added(command_line: &CommandLine, version: Version) -> bool {

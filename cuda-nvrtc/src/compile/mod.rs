@@ -5,10 +5,10 @@
 
 pub(crate) mod assemble;
 pub(crate) mod cache;
-mod lines;
 pub(crate) mod compiled;
 pub(crate) mod compiler;
 mod explain;
+mod lines;
 mod messages;
 pub(crate) mod pch;
 mod pipeline;

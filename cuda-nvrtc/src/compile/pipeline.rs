@@ -8,8 +8,8 @@ use crate::base::dependency::Blamed;
 use crate::base::dependency::{Dependency, hash};
 use crate::compile::compiled::{Artifact, Warnings};
 use crate::compile::compiler::{Compiler, Identity, Job, LTO_FLAG, Output};
-use crate::compile::{explain, lines, messages};
 use crate::compile::target::Target;
+use crate::compile::{explain, lines, messages};
 use crate::includes::short_names::ShortNames;
 use crate::includes::stand_ins;
 use crate::includes::stand_ins::StandIns;
@@ -54,15 +54,15 @@ impl Request<'_> {
 }
 
 pub(super) fn compiler_variables() -> Vec<(String, String)> {
-        let mut variables: Vec<(String, String)> = env::vars_os()
-            .filter_map(|(name, value)| {
-                let name = name.into_string().ok()?;
-                let is_read = COMPILER_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
-                is_read.then(|| (name, format!("{value:?}")))
-            })
-            .collect();
-        variables.sort();
-variables
+    let mut variables: Vec<(String, String)> = env::vars_os()
+        .filter_map(|(name, value)| {
+            let name = name.into_string().ok()?;
+            let is_read = COMPILER_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
+            is_read.then(|| (name, format!("{value:?}")))
+        })
+        .collect();
+    variables.sort();
+    variables
 }
 
 struct Build<'a> {
@@ -272,7 +272,8 @@ impl Build<'_> {
             let job = Job { name, source, headers, flags, expressions: &expressions };
             self.run_job(compiler, &job, inputs, header_count)
         };
-        let mut output = if is_for_lto || !lines::are_added(&self.command_line, compiler.version()) {
+        let mut output = if is_for_lto || !lines::are_added(&self.command_line, compiler.version())
+        {
             run(&flags)?
         } else {
             match run(&[&flags[..], &lines::FLAGS.map(String::from)].concat())? {
@@ -298,7 +299,8 @@ impl Build<'_> {
     ) -> Result<Output> {
         match self.request.precompiled_headers {
             Some(shared) if compiler.has_precompiled_headers() && inputs.untraceable.is_none() => {
-                let preamble = lexer::lines(job.source).take_while(|line| lexer::is_directive(line));
+                let preamble =
+                    lexer::lines(job.source).take_while(|line| lexer::is_directive(line));
                 let preamble: Vec<_> = preamble.flatten().map(|token| token.text).collect();
                 let headers = &job.headers[..header_count];
                 let fingerprint =

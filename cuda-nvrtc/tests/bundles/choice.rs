@@ -36,8 +36,7 @@ fn run(bundle: &Bundle) -> i32 {
     let kernel: Kernel<(InOut<i32>,)> = bundle.kernel(&ctx, "which").unwrap();
     let stream = ctx.stream().unwrap();
     let mut out = stream.upload(&[0]).unwrap();
-    // SAFETY: the kernel touches one element.
-    unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)) }.unwrap();
+    stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)).unwrap();
     stream.download(&out).unwrap()[0]
 }
 

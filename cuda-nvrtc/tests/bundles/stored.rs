@@ -23,8 +23,7 @@ fn a_version_1_file_runs_and_never_opens_nvrtc() {
         let stream = ctx.stream().unwrap();
         let scale: Kernel<(In<f32>, InOut<f32>)> = bundle.kernel(&ctx, "scale<float>").unwrap();
         let (x, mut y) = (stream.upload(&[21.0]).unwrap(), stream.upload(&[0.0]).unwrap());
-        // SAFETY: the kernel touches one element of each.
-        unsafe { stream.launch(&scale, LaunchConfig::new(1, 1), (&x, &mut y)) }.unwrap();
+        stream.launch(&scale, LaunchConfig::new(1, 1), (&x, &mut y)).unwrap();
         assert_eq!(stream.download(&y).unwrap(), [42.0]);
         let gain = bundle.module(&ctx).unwrap().constant::<f32>("filter::gain").unwrap();
         assert_eq!(stream.download(&gain).unwrap(), [2.0]);

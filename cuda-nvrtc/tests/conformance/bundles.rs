@@ -17,8 +17,7 @@ fn result_of(bundle: &Bundle, ctx: &Context, name: &str) -> i32 {
     let kernel: Kernel<(InOut<i32>,)> = bundle.kernel(ctx, name).unwrap();
     let stream = ctx.stream().unwrap();
     let mut out = stream.upload(&[0]).unwrap();
-    // SAFETY: these kernels touch one element.
-    unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)) }.unwrap();
+    stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)).unwrap();
     stream.download(&out).unwrap()[0]
 }
 

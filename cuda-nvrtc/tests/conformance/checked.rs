@@ -37,9 +37,7 @@ fn each_wrong_argument_is_refused_by_name() {
     let (x, halves) = (stream.upload(&[3.0_f32]).unwrap(), stream.upload(&[f16::ONE; 2]).unwrap());
     for kernel in kernels() {
         let mut y = stream.upload(&[1.0_f32]).unwrap();
-        // SAFETY: the kernel touches 4 bytes of each buffer.
-        let launch =
-            |list: &ArgList<'_>| unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), list) };
+        let launch = |list: &ArgList<'_>| stream.launch(&kernel, LaunchConfig::new(1, 1), list);
         let refused = |list: &ArgList<'_>, part| {
             let error = launch(list).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Signature);

@@ -17,11 +17,7 @@ fn a_templated_f16_kernel_gives_checked_results() {
     let stream = ctx.stream().unwrap();
     let xs: Vec<_> = (0..301_u16).map(|i| f16::from_f32(i.into())).collect();
     let (x, mut y) = (stream.upload(&xs).unwrap(), stream.upload(&xs).unwrap());
-    // SAFETY: both buffers hold 301 elements.
-    unsafe {
-        stream.launch(&axpb, axpb.cover(301).unwrap(), (f16::from_f32(0.5), &x, &mut y, 301))
-    }
-    .unwrap();
+    stream.launch(&axpb, axpb.cover(301).unwrap(), (f16::from_f32(0.5), &x, &mut y, 301)).unwrap();
     let expected: Vec<_> = xs.iter().map(|x| f16::from_f32(0.5 * x.to_f32() + 3.0)).collect();
     assert_eq!(stream.download(&y).unwrap(), expected);
 }

@@ -104,8 +104,7 @@ fn a_refused_launch_names_the_kernel_as_the_source_does() {
     let (idle, stream) = (program.kernel::<()>(&ctx, "a::idle").unwrap(), ctx.stream().unwrap());
     let new = LaunchConfig::new;
     for config in [new(1, 4096), new(0, 1), new(1, 1).shared_memory(1 << 30)] {
-        // SAFETY: the kernel does nothing.
-        assert_contains(unsafe { stream.launch(&idle, config, ()) }.unwrap_err(), "a::idle");
+        assert_contains(stream.launch(&idle, config, ()).unwrap_err(), "a::idle");
     }
     assert_contains(idle.resident_blocks(0, 0).unwrap_err(), "a::idle");
 }

@@ -17,8 +17,7 @@ fn architecture_run(program: &Program, ordinal: usize) -> i32 {
     let kernel: Kernel<(InOut<i32>,)> = program.kernel(&ctx, "architecture").unwrap();
     let stream = ctx.stream().unwrap();
     let mut out = stream.upload(&[0]).unwrap();
-    // SAFETY: the kernel touches one element.
-    unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)) }.unwrap();
+    stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)).unwrap();
     stream.download(&out).unwrap()[0]
 }
 

@@ -26,11 +26,8 @@ fn main() -> cuda_safe::Result<()> {
     let x = stream.upload(&[-1.0, 0.125, 0.5])?;
     let mut y = stream.alloc_zeroed(3)?;
     let range = Range { low: -1.0, high: 1.0 };
-    // SAFETY: the kernels touch only the first 3 elements of `x` and `y`.
-    unsafe {
-        stream.launch(&amplify, amplify.cover(3)?, (&x, &mut y, 3))?;
+    stream.launch(&amplify, amplify.cover(3)?, (&x, &mut y, 3))?;
         stream.launch(&clip, clip.cover(3)?, (&mut y, range, 3))?;
-    }
     let y = stream.download(&y)?;
     assert_eq!(y, [-1.0, 0.5, 1.0]);
     println!("{y:?}");

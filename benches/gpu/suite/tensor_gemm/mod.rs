@@ -119,16 +119,22 @@ impl TensorGemm {
         // waits for the previous one before it touches any of them.
         unsafe {
             match &mut self.entry {
-                Entry::Ampere(kernel) => stream.launch(kernel, config, (a, w, c, m, n, k)),
+                Entry::Ampere(kernel) => {
+                    stream.launch_unchecked(kernel, config, (a, w, c, m, n, k))
+                }
                 Entry::Hopper(kernel, maps) => {
                     let [of_a, of_w, of_c] = &mut **maps;
                     let (a, w) = (of_a.get(a)?.reading(a)?, of_w.get(w)?.reading(w)?);
-                    stream.launch(kernel, config, (a, w, of_c.get(c.view())?.writing(c)?, m, n, k))
+                    stream.launch_unchecked(
+                        kernel,
+                        config,
+                        (a, w, of_c.get(c.view())?.writing(c)?, m, n, k),
+                    )
                 }
                 Entry::HopperUnaligned(kernel, maps) => {
                     let [of_a, of_w] = &mut **maps;
                     let (a, w) = (of_a.get(a)?.reading(a)?, of_w.get(w)?.reading(w)?);
-                    stream.launch(kernel, config, (a, w, c, m, n, k))
+                    stream.launch_unchecked(kernel, config, (a, w, c, m, n, k))
                 }
             }
         }?;

@@ -111,8 +111,7 @@ impl<T: Number> Kernels<T> {
             ends.position_table.slice(..context * width)?,
             hidden,
         );
-        // SAFETY: each block writes its own row, and checks its position and its token.
-        unsafe { stream.launch(&self.embed, launch, args) }
+        stream.launch(&self.embed, launch, args)
     }
 
     /// Fills the rows of `output` from those of `input`.
@@ -127,8 +126,7 @@ impl<T: Number> Kernels<T> {
         let launch = LaunchConfig::new(output.len() / width, BLOCK);
         let (scale, shift) = (norm.weight.slice(..width)?, norm.bias.slice(..width)?);
         let args = (input.slice(..output.len())?, scale, shift, epsilon, output);
-        // SAFETY: each block touches only its own row of `input` and of `output`.
-        unsafe { stream.launch(&self.layer_norm, launch, args) }
+        stream.launch(&self.layer_norm, launch, args)
     }
 
     /// The scratch space that `attention` needs: a head and two more floats for each block.
@@ -160,13 +158,10 @@ impl<T: Number> Kernels<T> {
             (partials.slice_mut(..self.partials_len(rows))?, self.splits(rows));
 
         let launch = LaunchConfig::new((rows, heads, splits), BLOCK);
-        // SAFETY: each block checks its position, reads the rows up to its own, and writes its own
-        // partial result. One split writes the cache at that position, where no block reads.
-        unsafe { stream.launch(&self.attend, launch, (qkv, done, cache, &mut partials)) }?;
+        stream.launch(&self.attend, launch, (qkv, done, cache, &mut partials))?;
 
         let launch = LaunchConfig::new((rows, heads), BLOCK);
-        // SAFETY: each block reads and writes its own head of its own row.
-        unsafe { stream.launch(&self.merge_splits, launch, (&partials, splits as u32, output)) }
+        stream.launch(&self.merge_splits, launch, (&partials, splits as u32, output))
     }
 
     /// Counts `rows` more tokens as `done`, and appends the token with the highest logit.
@@ -180,12 +175,10 @@ impl<T: Number> Kernels<T> {
         let Config { context, vocabulary, .. } = self.config;
         let (logits, count) = (logits.slice(..vocabulary)?, candidates.len());
         let launch = LaunchConfig::new(count, BLOCK);
-        // SAFETY: each block writes its own candidate.
-        unsafe { stream.launch(&self.nominate, launch, (logits, &mut *candidates)) }?;
+        stream.launch(&self.nominate, launch, (logits, &mut *candidates))?;
 
         let (done, tokens) = (done.slice_mut(..1)?, tokens.slice_mut(..=context)?);
         let args = (logits, &*candidates, count, rows, done, tokens);
-        // SAFETY: each candidate is checked, and one thread writes, at a position that it checks.
-        unsafe { stream.launch(&self.append_best, LaunchConfig::new(1, BLOCK), args) }
+        stream.launch(&self.append_best, LaunchConfig::new(1, BLOCK), args)
     }
 }

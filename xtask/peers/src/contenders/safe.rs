@@ -44,8 +44,7 @@ impl Model {
         let (model, stream, output) = (black_box(self), black_box(stream), black_box(output));
         let n = black_box(LEN as u32);
         let config = LaunchConfig::new(1, n);
-        // SAFETY: the kernel touches the first `n` elements of each buffer.
-        unsafe { stream.launch(&model.axpy, config, (1.0, &model.weights, output, n)) }
+        stream.launch(&model.axpy, config, (1.0, &model.weights, output, n))
     }
 }
 
@@ -85,8 +84,7 @@ impl Contender for Safe {
             let (output, n) = (black_box(&mut output), black_box(LEN as u32));
             let mut args = ArgList::new();
             args.push(1.0_f32).push(&model.weights).push(output).push(n);
-            // SAFETY: these are the kernel's parameters, and it touches `n` elements of each buffer.
-            Ok(unsafe { stream.launch(axpy, LaunchConfig::new(1, n), &args) }?)
+            Ok(stream.launch(axpy, LaunchConfig::new(1, n), &args)?)
         });
         Ok(launch.writing(address))
     }
