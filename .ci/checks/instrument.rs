@@ -10,7 +10,7 @@ fn main() -> io::Result<()> {
     let source = Source::new(vec![fs::read_to_string(&arguments[1])?]);
     for (kernel, mask) in arguments[3..].iter().filter_map(|it| it.split_once(':')) {
         let is_pointer: Vec<_> = mask.chars().map(|letter| letter == 'p').collect();
-        match source.instrument(kernel, &is_pointer) {
+        match source.instrument(kernel, &is_pointer, None) {
             Ok(checked) => fs::write(format!("{}/{kernel}.ptx", arguments[2]), checked.ptx)?,
             Err(error) => println!("{kernel} {error}"),
         }

@@ -1,7 +1,8 @@
 //! Kernels that are looked up in a real CUBIN, which the simulator runs as its PTX.
 
-use cuda_driver::{Context, ErrorKind, In, InOut, Module};
-use cuda_nvrtc::{Cache, Program};
+use cuda_driver::internal::checks::Source;
+use cuda_driver::{Context, ErrorKind, In, InOut, Kernel, LaunchConfig, Module};
+use cuda_nvrtc::{Bundle, Cache, Program};
 use cuda_sim::{Config, Profile, Simulator, isolated};
 
 const SOURCE: &str = r#"
@@ -15,16 +16,19 @@ fn program(words: usize) -> Program {
     Program::new(SOURCE).define("WORDS", words).cache(Cache::off())
 }
 
+/// The profile may be older than this NVRTC, as a driver that loads a newer CUBIN is.
+fn for_any_driver(ptx: &str) -> String {
+    let (_, kernels) = ptx.split_once(".address_size").unwrap();
+    format!(".version 7.0\n.target sm_75\n.address_size{kernels}")
+}
+
 /// Loads the CUBIN for `architecture`.
 fn load(sim: &Simulator, program: &Program, architecture: &str) -> Module {
     let compiled = program.compile(architecture).unwrap();
     let cubin = compiled.cubin().unwrap();
-    // The profile may be older than this NVRTC, as a driver that loads a newer CUBIN is.
-    let (_, kernels) = compiled.ptx().split_once(".address_size").unwrap();
-    let ptx = format!(".version 7.0\n.target sm_75\n.address_size{kernels}");
     // SAFETY: it is NVRTC's output.
     unsafe {
-        sim.substitute_ptx(cubin, &ptx);
+        sim.substitute_ptx(cubin, &for_any_driver(compiled.ptx()));
         Module::load(&Context::new(0).unwrap(), cubin).unwrap()
     }
 }
@@ -94,5 +98,46 @@ fn a_binary_that_cannot_be_read_is_checked_by_asking_the_driver() {
             Module::load(&Context::new(0).unwrap(), &fat_binary).unwrap()
         };
         check_lookups::<512>(sim, &module);
+    });
+}
+
+#[test]
+fn a_binary_alone_is_launched_only_unchecked() {
+    isolated(Config::new(), |sim| {
+        let none: Kernel<()> = load(sim, &program(1), "sm_90").kernel("none").unwrap();
+        let stream = Context::new(0).unwrap().stream().unwrap();
+        let error = stream.launch(&none, LaunchConfig::new(1, 1), ()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("loaded from machine code"), "{error}");
+    });
+}
+
+#[test]
+fn since_12_9_a_safe_launch_needs_no_driver_that_reads_its_ptx() {
+    isolated(Config::new().profile(Profile::Cuda11_8).compute_capability(8, 0), |sim| {
+        let folder = tempfile::tempdir().unwrap();
+        let program = program(1).cache(Cache::at(folder.path()));
+        let (compiled, stored) = (program.compile("sm_80").unwrap(), program.bundle(&["sm_80"]));
+        let stored = stored.unwrap().to_bytes();
+        let source = Source::new(vec![compiled.ptx().into()]);
+        let checked = source.instrument("mixed", &[false, true, false, true], None).unwrap().ptx;
+        // In a bundle, the length of a checked CUBIN follows its PTX.
+        let start = stored.windows(checked.len()).position(|it| it == checked.as_bytes()).unwrap();
+        let (length, rest) = stored[start + checked.len()..].split_first_chunk().unwrap();
+        // SAFETY: each CUBIN was made from its PTX, and `to_bytes` wrote the bundle.
+        let bundle = unsafe {
+            sim.substitute_ptx(compiled.cubin().unwrap(), &for_any_driver(compiled.ptx()));
+            sim.substitute_ptx(&rest[..usize::from_le_bytes(*length)], &for_any_driver(&checked));
+            Bundle::from_bytes(&stored).unwrap()
+        };
+        let ctx = Context::new(0).unwrap();
+        let stream = ctx.stream().unwrap();
+        assert!(Module::from_ptx(&ctx, &checked).is_err());
+        for mixed in [program.kernel(&ctx, "mixed"), bundle.kernel(&ctx, "mixed")] {
+            let mixed: Kernel<(i8, InOut<f64>, i16, In<f32>)> = mixed.unwrap();
+            let (mut out, x) = (stream.alloc_zeroed(1).unwrap(), stream.upload(&[0.5]).unwrap());
+            stream.launch(&mixed, LaunchConfig::new(1, 1), (1, &mut out, 2, &x)).unwrap();
+            assert_eq!(stream.download(&out).unwrap(), [3.5]);
+        }
     });
 }

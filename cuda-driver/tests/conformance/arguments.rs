@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use cuda_driver::internal::{Class, Passing};
 use cuda_driver::{
-    ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module, Parameter, Result,
+    ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module, Parameter,
+    Reaching, Result,
 };
 
 use crate::support::{assert_fails, graph_of, load_module, raw};
@@ -24,19 +25,17 @@ fn gated_memory_behind_a_pointer_table_is_ordered_and_kept_by_a_graph() -> Resul
     let (mut kept, mut dropped) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[0_u32])?);
     let table = gpu.first.upload(&[kept.as_raw(), dropped.as_raw()])?;
     let reached = [kept.write_access(), dropped.write_access()];
-    // SAFETY: each thread writes one word of a page that is declared.
-    let graph = unsafe {
-        gpu.first.launch_reaching(&bump, threads(2), (&table,), &reached)?;
-        graph_of(&gpu.ctx, |on| on.launch_reaching(&bump, threads(2), (&table,), &reached))?
-    };
+    gpu.first.launch(&bump, threads(2), Reaching((&table,), &reached[..]))?;
+    let graph =
+        graph_of(&gpu.ctx, |on| on.launch(&bump, threads(2), Reaching((&table,), &reached[..])))?;
     gpu.ctx.synchronize()?;
 
     let gate = close_gate(&gpu.first);
     let mut args = ArgList::new();
     args.push(&table);
-    let reached = [kept.write_access(), dropped.write_access()];
-    // SAFETY: as above.
-    unsafe { gpu.first.launch_reaching(&dynamic, threads(2), &args, &reached) }?;
+    let args = Reaching(&args, (&mut kept, &mut dropped));
+    // SAFETY: each thread writes one word of a page that is declared.
+    unsafe { gpu.first.launch_unchecked(&dynamic, threads(2), args) }?;
     drop(dropped);
     let untouched = gpu.first.alloc_zeroed::<u32>(1)?;
     gpu.second.replay(&graph)?;

@@ -61,7 +61,8 @@ fn faulting_by_a_bad_address_fails_every_later_call_and_no_drop() {
         check_fault(|gpu, stream| {
             let store: Kernel<(InOut<u32>,)> = gpu.mix.0.module().kernel("read_step")?;
             let null = None::<&mut cuda_driver::Buffer<u32>>;
-            stream.launch(&store, LaunchConfig::new(1, 1), (null,))
+            // SAFETY: the device stops a read of address 0, and that ends only this process's context.
+            unsafe { stream.launch_unchecked(&store, LaunchConfig::new(1, 1), (null,)) }
         })
     });
 }

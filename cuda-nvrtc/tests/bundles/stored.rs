@@ -4,6 +4,7 @@ use cuda_sim::{Config, isolated};
 use half::{bf16, f16};
 
 const VERSION_1: &[u8] = include_bytes!("version_1.bundle");
+const VERSION_2: &[u8] = include_bytes!("version_2.bundle");
 
 #[track_caller]
 fn refusal(bytes: &[u8]) -> String {
@@ -15,9 +16,18 @@ fn refusal(bytes: &[u8]) -> String {
 
 #[test]
 fn a_version_1_file_runs_and_never_opens_nvrtc() {
+    check_stored(VERSION_1);
+}
+
+#[test]
+fn a_version_2_file_runs_and_never_opens_nvrtc() {
+    check_stored(VERSION_2);
+}
+
+fn check_stored(bytes: &[u8]) {
     isolated(Config::new().compute_capability(8, 6), |_| {
         // SAFETY: this project made the file.
-        let bundle = unsafe { Bundle::from_bytes(VERSION_1) }.unwrap();
+        let bundle = unsafe { Bundle::from_bytes(bytes) }.unwrap();
         assert_eq!(bundle.kernel_names(), ["classes", "scale<float>"]);
         let ctx = Context::new(0).unwrap();
         let stream = ctx.stream().unwrap();
@@ -73,8 +83,8 @@ fn any_changed_bit_is_refused() {
 
 #[test]
 fn a_newer_file_another_file_and_a_copy_as_text_are_told_apart() {
-    let newer = [&VERSION_1[..8], &[2, 0, 0, 0]].concat();
-    assert!(refusal(&newer).contains("has version 2, and this release of cuda-safe reads up to 1"));
+    let newer = [&VERSION_1[..8], &[3, 0, 0, 0]].concat();
+    assert!(refusal(&newer).contains("has version 3, and this release of cuda-safe reads up to 2"));
     assert!(refusal(b".version 7.0").contains("some other file"));
     assert!(refusal(&[&VERSION_1[..4], &VERSION_1[5..]].concat()).contains("text mode"));
 }

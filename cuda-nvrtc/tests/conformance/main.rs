@@ -2,9 +2,13 @@
 
 mod bundles;
 mod checked;
+mod failed_checks;
 mod loading;
 mod machine_code;
 mod names;
+#[path = "../../../cuda-driver/tests/support/process.rs"]
+mod process;
+mod safe_launch;
 mod signatures;
 mod support;
 mod tensor_maps;

@@ -1,5 +1,5 @@
-// What version_1.bundle was made from, for sm_80 and compute_90 with `scale<float>`. That file
-// stands for every bundle that users have stored, so it is never made again.
+// What the `.bundle` files here were made from, for sm_80 and compute_90 with `scale<float>`. They
+// stand for every bundle that users have stored, so they are never made again.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
