@@ -43,9 +43,9 @@ pub(crate) fn command() -> Result {
     }
     compile_cubins(&unpacked)?;
 
-    // xz would make it smaller, but a bare host is only sure to have gzip.
-    let archive = with_folder(kit.join("programs.tar.gz"))?;
-    system::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&unpacked).arg("."))?;
+    // The programs share most of their code. xz looks far enough back to find that, and gzip does not.
+    let archive = with_folder(kit.join("programs.tar.xz"))?;
+    system::run(Command::new("tar").arg("-cJf").arg(&archive).arg("-C").arg(&unpacked).arg("."))?;
     system::remove_folder(&unpacked)?;
     let mut size = archive.metadata()?.len();
     let scripts = system::workspace().join("xtask/gpu-kit");

@@ -37,7 +37,7 @@ impl Kit {
             while [ $# != 0 ]; do
               printf '#!/bin/sh\n%s\n' "$2" >"$1" && chmod +x "$1" && shift 2
             done
-            tar -czf programs.tar.gz benches examples programs tests"#;
+            XZ_OPT=-0 tar -cJf programs.tar.xz benches examples programs tests"#;
         let mut shell = Command::new("sh");
         shell.current_dir(&folder).args(["-c", pack, "sh"]).args(all.flat_map(<[_; 2]>::from));
         assert!(shell.status().unwrap().success());
@@ -278,6 +278,17 @@ fn a_machine_that_cannot_run_the_kit_is_told_why() {
         ("echo \"version GLIBC_2.34 not found\"; exit 1", "glibc is older"),
     ] {
         assert_outcome(Kit::new(doctor, &[("tests/a", "true")]).run(&[], &[]), false, &[reason]);
+    }
+}
+
+#[test]
+fn with_no_xz_python_unpacks_the_programs_or_the_run_says_why_not() {
+    let unpack = r#"[ "$1 $2 $3" = '-m tarfile -e' ] && PATH=/usr/bin:/bin tar -xJf "$4""#;
+    for (python, passes, part) in [(unpack, true, "tests/a ok"), ("false", false, "cannot unpack")]
+    {
+        let kit =
+            Kit::new(HEALTHY, &[("tests/a", ""), ("bin/xz", "false"), ("bin/python3", python)]);
+        assert_outcome(kit.run(&["^tests"], &[]), passes, &[part]);
     }
 }
 
