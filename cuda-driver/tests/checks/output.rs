@@ -1,0 +1,120 @@
+use cuda_driver::internal::checks::{Source, Word};
+
+use crate::{HEADER, instrument, kernel, module};
+
+fn ptx(items: &str, body: &str) -> String {
+    instrument([module(items, body)]).unwrap().ptx
+}
+
+#[test]
+fn the_output_is_one_kernel_with_its_directives() {
+    let text =
+        module(".file 1 \"k.cu\"", "// note\n.loc 1 1 1\nst.u32 [%y], 1;") + &kernel("other", "");
+    let text =
+        text.replacen(") {", ") .maxntid 64, 2, 1 .reqnctapercluster 2 .explicitcluster {", 1);
+    let ptx = instrument([text.clone()]).unwrap().ptx;
+    assert!(ptx.starts_with(HEADER), "{ptx}");
+    for kept in [".entry k(", ".maxntid 64, 2, 1", ".reqnctapercluster 2", ".explicitcluster"] {
+        assert!(ptx.contains(kept), "{kept}");
+    }
+    assert!(!ptx.contains(['"', '/']) && !ptx.contains("other"), "{ptx}");
+    let saved_on_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(instrument([saved_on_windows]).unwrap().ptx, ptx);
+}
+
+#[test]
+fn promises_are_stripped() {
+    let body = "L: .pragma \"nounroll\"; .pragma \"used_bytes_mask 0x1\"; ldu.global.u32 %r0, [%y];
+        ld.global.L2::cache_hint.u32 %r1, [%y], %d0; @%p0 bra.uni L; call.uni f;";
+    let ptx = ptx(".func f() .noreturn { ret.uni; }", body);
+    for promise in [".uni", "ldu", "noreturn", "used_bytes_mask", "cache_hint"] {
+        assert!(!ptx.contains(promise), "{promise}");
+    }
+    assert!(ptx.contains(".pragma \"nounroll\";"));
+}
+
+#[test]
+fn a_load_that_feeds_an_address_cannot_be_repeated() {
+    let store = "mad.wide.u32 %d0, %r0, 4, %y; st.global.u32 [%d0], 1;";
+    let items = ".shared .u32 s; .func (.reg .b32 b) f(.reg .b32 a) { mov.b32 b, a; ret; }";
+    for (load, strong) in [
+        ("ld.global.nc.u32 %r0, [%y];", "ld.relaxed.cta.global.u32"),
+        ("ld.shared.u32 %r0, [s];", "ld.volatile.shared.u32"),
+        ("ld.global.nc.u32 %r1, [%y]; call (%r0), f, (%r1);", "ld.relaxed.cta.global.u32"),
+        (
+            "ld.global.nc.u32 %r1, [%y]; add.cc.u32 %r2, %r1, 1; addc.u32 %r0, 0, 0;",
+            "ld.relaxed.cta.global.u32",
+        ),
+        (
+            ".local .u32 a; ld.global.nc.u32 %r1, [%y]; st.local.u32 [a], %r1; ld.local.u32 %r0, [a];",
+            "ld.relaxed.cta",
+        ),
+    ] {
+        let ptx = ptx(items, &format!("{load} {store}"));
+        assert!(ptx.contains(strong) && !ptx.contains(".nc"), "{ptx}");
+    }
+    assert!(
+        ptx("", "ld.global.nc.u32 %r0, [%y]; st.global.u32 [%y], %r0;")
+            .contains("ld.global.nc.u32")
+    );
+
+    let text = module("", &format!("ld.global.nc.u32 %r0, [%y]; {store}"));
+    let old = instrument([text.replace("8.0", "5.0").replace("sm_90", "sm_60")]).unwrap().ptx;
+    assert!(
+        old.starts_with(".version 5.0\n.target sm_60")
+            && old.contains("ld.volatile.global.u32 %r1"),
+        "{old}"
+    );
+    assert!(!old.contains("relaxed"));
+}
+
+#[test]
+fn neighbours_share_a_check_and_a_bounded_index_needs_none() {
+    let checked =
+        instrument([module("", "ld.u32 %r0, [%y+12]; add.s64 %d0, %y, 8; st.u32 [%d0+-4], %r0;")])
+            .unwrap();
+    assert_eq!(checked.words[0], Word::Limit { parameter: 0, bytes: 12, is_write: true });
+    assert!(!checked.words.contains(&Word::Reached));
+
+    let body =
+        "mov.u32 %r0, %tid.x; mov.u32 %r1, a; mad.lo.u32 %r1, %r0, 4, %r1; st.shared.u32 [%r1], 1;";
+    let sites = |array| instrument([module(array, body)]).unwrap().sites.len();
+    assert_eq!([".shared .u32 a[1024];", ".shared .u32 a[1023];"].map(sites), [0, 1]);
+}
+
+#[test]
+fn only_variables_passed_by_address_count() {
+    let has = |items| {
+        Source::new(vec![module(items, "ld.global.u32 %r0, [%y]; ld.const.u32 %r0, [%y];")])
+            .has_variables()
+    };
+    for items in [
+        "",
+        ".shared .u32 s;",
+        ".global .align 1 .b8 $str[2] = {65};",
+        ".func f(.param .u64 .ptr .global .align 4 p);",
+    ] {
+        assert!(!has(items), "{items}");
+    }
+    for items in [
+        ".global .u32 v;",
+        ".visible.const.u32 v;",
+        ".global .b8 $str[1], v;",
+        ".global .u64 __const_p = generic($str);",
+    ] {
+        assert!(has(items), "{items}");
+    }
+}
+
+/// These would take minutes if their cost grew with the square of their size.
+#[test]
+fn long_kernels_and_large_modules_are_accepted() {
+    let step = |it| format!("st.u32 [%y+{}], 1; @%p0 bra END; add.s64 %y, %y, 4;\n", 4 * it);
+    let checked =
+        instrument([module("", &((0..10_000).map(step).collect::<String>() + "END:"))]).unwrap();
+    assert!(checked.ptx.matches("setp.ge.u64").count() >= 10_000);
+
+    let kernels = (0..2000).map(|it| kernel(&format!("k{it}"), "st.u32 [%y], 1;"));
+    let source = Source::new(vec![HEADER.to_owned() + &kernels.collect::<String>()]);
+    assert!((0..2000).all(|it| source.instrument(&format!("k{it}"), &[true, false]).is_ok()));
+}
