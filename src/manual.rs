@@ -15,6 +15,7 @@ pages! {
     interop: "../docs/interop.md",
     kernels: "../docs/kernels.md",
     readme: "../README.md",
+    safe_launch: "../docs/safe-launch.md",
     #[cfg(feature = "nccl")]
     several_gpus: "../docs/several-gpus.md",
     shipping: "../docs/shipping.md",

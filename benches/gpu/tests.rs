@@ -11,7 +11,7 @@ mod tensor_tests;
 mod worker;
 
 use suite::data::{Random, check_equal};
-use suite::kernels::{self, Shape};
+use suite::kernels::{self, Form, Shape};
 use suite::{Gpu, Result, Scale, bandwidth, gemm};
 
 fn run_once(group: &str) -> Result {
@@ -54,6 +54,7 @@ groups! {
     "kernel" => kernel_benchmarks_give_right_results,
     "sweep" => sweep_benchmarks_give_right_results,
     "gemm" => gemm_benchmarks_give_right_results,
+    "checked" => checked_kernels_give_right_results,
     "autotuned" => autotuned_benchmarks_give_right_results,
 }
 
@@ -64,18 +65,18 @@ fn saxpy_is_right_at_ragged_lengths() -> Result {
     let gpu = Gpu::new(Scale::Tiny)?;
     [0, 1, 3, 4, 1023, 1026]
         .into_iter()
-        .try_for_each(|n| bandwidth::saxpy(&gpu.stream, n).map(drop))
+        .try_for_each(|n| bandwidth::saxpy(&gpu.stream, n, Form::Checked).map(drop))
 }
 
 #[test]
 fn sum_is_right_at_ragged_lengths() -> Result {
     let gpu = Gpu::new(Scale::Tiny)?;
     for len in [0, 1, 3, 2047, 2049, 6002] {
-        bandwidth::sum(&gpu.stream, len, None)?;
+        bandwidth::sum(&gpu.stream, len, None, Form::Checked)?;
     }
     // With few blocks, a thread loops: by fours, then by ones.
     for len in [16_383, 16_384, 43_007] {
-        bandwidth::sum(&gpu.stream, len, Some(2))?;
+        bandwidth::sum(&gpu.stream, len, Some(2), Form::Checked)?;
     }
     Ok(())
 }
@@ -84,9 +85,11 @@ fn sum_is_right_at_ragged_lengths() -> Result {
 fn softmax_is_right_from_one_column_to_its_limit() -> Result {
     let gpu = Gpu::new(Scale::Tiny)?;
     for columns in [1, 3, 4, 130, 512, 516, 1001, 16_384] {
-        bandwidth::softmax(&gpu.stream, 2, columns)?;
+        bandwidth::softmax(&gpu.stream, 2, columns, Form::Checked)?;
     }
-    let error = bandwidth::softmax(&gpu.stream, 1, 16_385).err().expect("the row is too long");
+    let error = bandwidth::softmax(&gpu.stream, 1, 16_385, Form::Checked)
+        .err()
+        .expect("the row is too long");
     assert!(error.to_string().contains("1024 threads"), "{error}");
     Ok(())
 }
@@ -97,7 +100,7 @@ fn sgemm_is_right_on_whole_and_ragged_tiles() -> Result {
     let whole = [(128, 128, 8), (256, 128, 16), (128, 256, 24)];
     let ragged = [(1, 1, 1), (3, 5, 2), (127, 129, 7), (130, 4, 17), (128, 128, 9)];
     for (m, n, k) in whole.into_iter().chain(ragged) {
-        gemm::custom(&gpu, Shape { m, n, k }).map_err(|error| format!("{m}x{n}x{k}: {error}"))?;
+        gemm::checked(&gpu, Shape { m, n, k }).map_err(|error| format!("{m}x{n}x{k}: {error}"))?;
     }
     Ok(())
 }

@@ -3,26 +3,37 @@
 use cuda_safe::driver::Stream;
 
 use super::data::{Random, check_equal, check_near};
-use super::kernels::{Saxpy, Softmax, Sum};
+use super::kernels::{Form, Saxpy, Softmax, Sum};
 use super::raw::{call, driver};
 use super::{Benchmark, Comparison, Result, Scale, Timer, Work};
 
 pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
     let len = scale.pick(1 << 27, 1 << 11);
-    let mut benchmarks = vec![
-        Benchmark::new("kernel/saxpy", move |gpu| {
-            against_copy(&gpu.stream, len, saxpy(&gpu.stream, len)?, 0.95)
-        }),
-        Benchmark::new("kernel/sum", move |gpu| {
-            against_copy(&gpu.stream, len, sum(&gpu.stream, len, None)?, 0.95)
-        }),
-    ];
-    benchmarks.extend(scale.pick([1024, 4096], [64, 1024]).map(|columns| {
-        Benchmark::new(format!("kernel/softmax/{columns}"), move |gpu| {
-            against_copy(&gpu.stream, len, softmax(&gpu.stream, len / columns, columns)?, 0.85)
-        })
-    }));
+    let mut benchmarks = Vec::new();
+    benchmarks.extend(pair("saxpy", len, 0.95, move |stream, form| saxpy(stream, len, form)));
+    benchmarks.extend(pair("sum", len, 0.95, move |stream, form| sum(stream, len, None, form)));
+    for columns in scale.pick([1024, 4096], [64, 1024]) {
+        let prepare = move |stream: &Stream, form| softmax(stream, len / columns, columns, form);
+        benchmarks.extend(pair(&format!("softmax/{columns}"), len, 0.85, prepare));
+    }
     benchmarks
+}
+
+/// A kernel against a copy of `len` numbers, and the kernel with checks against itself without.
+fn pair(
+    name: &str,
+    len: usize,
+    target: f64,
+    prepare: impl Fn(&Stream, Form) -> Result<Timer> + Copy + 'static,
+) -> [Benchmark; 2] {
+    [
+        Benchmark::new(format!("kernel/{name}"), move |gpu| {
+            against_copy(&gpu.stream, len, prepare(&gpu.stream, Form::Unchecked)?, target)
+        }),
+        Benchmark::new(format!("checked/{name}"), move |gpu| {
+            Comparison::of_checks(Some(0.97), |form| prepare(&gpu.stream, form))
+        }),
+    ]
 }
 
 /// The traffic of this many passes over `len` numbers.
@@ -44,18 +55,18 @@ fn against_copy(stream: &Stream, len: usize, ours: Timer, target: f64) -> Result
     Ok(Comparison { ours, baseline, baseline_name: "device copy", target: Some(target) })
 }
 
-pub(crate) fn saxpy(stream: &Stream, len: usize) -> Result<Timer> {
+pub(crate) fn saxpy(stream: &Stream, len: usize, form: Form) -> Result<Timer> {
     const A: f32 = 0.3;
     let (kernel, xs, ys) =
-        (Saxpy::new(stream.context())?, Random::new(1, len), Random::new(2, len));
+        (Saxpy::new(stream.context(), form)?, Random::new(1, len), Random::new(2, len));
     let (x, mut y) = (xs.upload(stream)?, ys.upload(stream)?);
     kernel.run(stream, A, &x, &mut y)?;
     check_equal(&stream.download(&y)?, xs.iter().zip(ys.iter()).map(|(x, y)| A.mul_add(x, y)))?;
     Ok(Timer::on(stream, passes(3, len), move |stream| kernel.run(stream, A, &x, &mut y)))
 }
 
-pub(crate) fn sum(stream: &Stream, len: usize, blocks: Option<u32>) -> Result<Timer> {
-    let (mut kernel, values) = (Sum::new(stream, blocks)?, Random::new(3, len));
+pub(crate) fn sum(stream: &Stream, len: usize, blocks: Option<u32>, form: Form) -> Result<Timer> {
+    let (mut kernel, values) = (Sum::new(stream, blocks, form)?, Random::new(3, len));
     let (x, mut total) = (values.upload(stream)?, stream.upload(&[f32::NAN])?);
     kernel.run(stream, &x, &mut total)?;
     // Rounding errors add up like a random walk, and stay far below one typical element.
@@ -64,11 +75,11 @@ pub(crate) fn sum(stream: &Stream, len: usize, blocks: Option<u32>) -> Result<Ti
     Ok(Timer::on(stream, passes(1, len), move |stream| kernel.run(stream, &x, &mut total)))
 }
 
-pub(crate) fn softmax(stream: &Stream, rows: usize, columns: usize) -> Result<Timer> {
+pub(crate) fn softmax(stream: &Stream, rows: usize, columns: usize, form: Form) -> Result<Timer> {
     let len = rows * columns;
     // So large that the exponentials overflow unless the row's maximum is taken off first.
     let logits = Random::converted(4, len, |value| 100.0 + 5.0 * value);
-    let kernel = Softmax::new(stream.context())?;
+    let kernel = Softmax::new(stream.context(), form)?;
     let (x, mut y) = (logits.upload(stream)?, stream.alloc_zeroed(len)?);
     kernel.run(stream, &x, &mut y, columns)?;
 

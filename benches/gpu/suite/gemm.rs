@@ -9,7 +9,7 @@ use cuda_safe::driver::{Buffer, ComputeCapability, View};
 use cuda_safe::half::{bf16, f16};
 use cuda_safe::sys::cublas::cublasComputeType_t as Compute;
 
-use super::kernels::{Sgemm, Shape};
+use super::kernels::{Form, Sgemm, Shape};
 use super::product::{Number, Product};
 use super::raw::{GemmEx, LtMatmul};
 use super::{Benchmark, Comparison, Gpu, Result, Scale, Timer};
@@ -65,6 +65,8 @@ pub(super) fn all(scale: Scale) -> Vec<Benchmark> {
     {
         benchmarks
             .push(Benchmark::new(format!("kernel/sgemm/{shape}"), move |gpu| custom(gpu, shape)));
+        benchmarks
+            .push(Benchmark::new(format!("checked/sgemm/{shape}"), move |gpu| checked(gpu, shape)));
     }
     let full = SQUARES.map(square).into_iter().chain(SKINNY).collect();
     let shapes =
@@ -100,12 +102,20 @@ impl Precision {
     }
 }
 
-pub(crate) fn custom(gpu: &Gpu, shape: Shape) -> Result<Comparison> {
+fn custom(gpu: &Gpu, shape: Shape) -> Result<Comparison> {
     let product = Product::<f32, f32>::new(gpu, shape, false, F32.tolerance)?;
-    let kernel = Sgemm::new(gpu.context())?;
+    let kernel = Sgemm::new(gpu.context(), Form::Unchecked)?;
     let ours = product.timer(move |stream, inputs, c| kernel.run(stream, shape, 1.0, inputs, c))?;
     let baseline = product.raw_timer(GemmEx::new(&gpu.stream, product.problem(F32.compute()))?)?;
     Ok(Comparison { ours, baseline, baseline_name: "raw cuBLAS", target: Some(0.85) })
+}
+
+pub(crate) fn checked(gpu: &Gpu, shape: Shape) -> Result<Comparison> {
+    let product = Product::<f32, f32>::new(gpu, shape, false, F32.tolerance)?;
+    Comparison::of_checks(None, |form| {
+        let kernel = Sgemm::new(gpu.context(), form)?;
+        product.timer(move |stream, inputs, c| kernel.run(stream, shape, 1.0, inputs, c))
+    })
 }
 
 fn gemm<T>(gpu: &Gpu, precision: Precision, shape: Shape) -> Result<Comparison>

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use cuda_safe::driver::{Buffer, Context, In, InOut, Kernel, LaunchConfig, Stream, View};
+use cuda_safe::driver::{
+    Args, Buffer, Context, In, InOut, Kernel, LaunchConfig, Signature, Stream, View,
+};
 
 use super::Result;
 use super::kernel_files::program;
@@ -12,11 +14,37 @@ pub(crate) const SUM: &str = "sum.cu";
 pub(crate) const SOFTMAX: &str = "softmax.cu";
 pub(crate) const SGEMM: &str = "sgemm.cu";
 
-pub(crate) struct Saxpy(Kernel<(f32, In<f32>, InOut<f32>, usize)>);
+/// Which form of a kernel runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Checked,
+    Unchecked,
+}
+
+impl Form {
+    /// # Safety
+    ///
+    /// As for [`Stream::launch_unchecked`].
+    unsafe fn launch<S: Signature>(
+        self,
+        stream: &Stream,
+        kernel: &Kernel<S>,
+        config: LaunchConfig,
+        args: impl Args<S>,
+    ) -> cuda_safe::Result<()> {
+        match self {
+            Self::Checked => stream.launch(kernel, config, args),
+            // SAFETY: promised by the caller.
+            Self::Unchecked => unsafe { stream.launch_unchecked(kernel, config, args) },
+        }
+    }
+}
+
+pub(crate) struct Saxpy(Kernel<(f32, In<f32>, InOut<f32>, usize)>, Form);
 
 impl Saxpy {
-    pub(crate) fn new(context: &Context) -> Result<Self> {
-        Ok(Self(program(SAXPY)?.kernel(context, "saxpy")?))
+    pub(crate) fn new(context: &Context, form: Form) -> Result<Self> {
+        Ok(Self(program(SAXPY)?.kernel(context, "saxpy")?, form))
     }
 
     /// `y = a * x + y`.
@@ -30,7 +58,7 @@ impl Saxpy {
         let n = x.len();
         assert_eq!(n, y.len());
         // SAFETY: it touches the first `n` elements of each, and whole buffers are aligned.
-        unsafe { stream.launch_unchecked(&self.0, self.0.cover(n.div_ceil(4))?, (a, x, y, n)) }?;
+        unsafe { self.1.launch(stream, &self.0, self.0.cover(n.div_ceil(4))?, (a, x, y, n)) }?;
         Ok(())
     }
 }
@@ -39,16 +67,17 @@ pub(crate) struct Sum {
     kernel: Kernel<(In<f32>, usize, InOut<f32>)>,
     /// One for each block.
     shares: Buffer<f32>,
+    form: Form,
 }
 
 impl Sum {
     const BLOCK: u32 = 512;
 
     /// By default it uses as many blocks as the device can run at once.
-    pub(crate) fn new(stream: &Stream, blocks: Option<u32>) -> Result<Self> {
+    pub(crate) fn new(stream: &Stream, blocks: Option<u32>, form: Form) -> Result<Self> {
         let kernel: Kernel<_> = program(SUM)?.kernel(stream.context(), "sum")?;
         let blocks = blocks.unwrap_or(kernel.resident_blocks(Self::BLOCK, 0)?);
-        Ok(Self { kernel, shares: stream.alloc_zeroed(blocks as usize)? })
+        Ok(Self { kernel, shares: stream.alloc_zeroed(blocks as usize)?, form })
     }
 
     /// Writes the sum of `x` to the one element of `total`.
@@ -59,14 +88,14 @@ impl Sum {
         total: &mut Buffer<f32>,
     ) -> Result {
         assert_eq!(total.len(), 1);
-        let Self { kernel, shares } = self;
+        let Self { kernel, shares, form } = self;
         let blocks = x.len().div_ceil(4 * Self::BLOCK as usize).clamp(1, shares.len());
         let config = |blocks: usize| LaunchConfig::new(blocks as u32, Self::BLOCK);
         // SAFETY: each launch reads as many elements as it is told, from the aligned start of a
         // buffer, and writes one for each block.
         unsafe {
-            stream.launch_unchecked(kernel, config(blocks), (x, x.len(), &mut *shares))?;
-            stream.launch_unchecked(kernel, config(1), (&*shares, blocks, total))?;
+            form.launch(stream, kernel, config(blocks), (x, x.len(), &mut *shares))?;
+            form.launch(stream, kernel, config(1), (&*shares, blocks, total))?;
         }
         Ok(())
     }
@@ -77,15 +106,16 @@ type SoftmaxKernel = Kernel<(In<f32>, InOut<f32>, u32)>;
 pub(crate) struct Softmax {
     aligned: SoftmaxKernel,
     ragged: SoftmaxKernel,
+    form: Form,
 }
 
 impl Softmax {
     const COLUMNS_PER_THREAD: usize = 16;
 
-    pub(crate) fn new(context: &Context) -> Result<Self> {
+    pub(crate) fn new(context: &Context, form: Form) -> Result<Self> {
         let program = program(SOFTMAX)?;
         let aligned = program.kernel(context, "softmax")?;
-        Ok(Self { aligned, ragged: program.kernel(context, "softmax_ragged")? })
+        Ok(Self { aligned, ragged: program.kernel(context, "softmax_ragged")?, form })
     }
 
     /// The softmax of each row. The launch refuses a row of over 16,384 columns.
@@ -101,7 +131,7 @@ impl Softmax {
         let threads = columns.div_ceil(Self::COLUMNS_PER_THREAD).next_multiple_of(32);
         let config = LaunchConfig::new(u32::try_from(x.len() / columns)?, u32::try_from(threads)?);
         // SAFETY: each block touches its own row, and the aligned kernel gets aligned rows.
-        unsafe { stream.launch_unchecked(kernel, config, (x, y, u32::try_from(columns)?)) }?;
+        unsafe { self.form.launch(stream, kernel, config, (x, y, u32::try_from(columns)?)) }?;
         Ok(())
     }
 }
@@ -125,6 +155,7 @@ type SgemmKernel = Kernel<(f32, In<f32>, In<f32>, InOut<f32>, i32, i32, i32)>;
 pub(crate) struct Sgemm {
     whole_tiles: SgemmKernel,
     ragged: SgemmKernel,
+    form: Form,
 }
 
 impl Sgemm {
@@ -132,10 +163,10 @@ impl Sgemm {
     const TILE: usize = 128;
     const DEPTH: usize = 8;
 
-    pub(crate) fn new(context: &Context) -> Result<Self> {
+    pub(crate) fn new(context: &Context, form: Form) -> Result<Self> {
         let program = program(SGEMM)?;
         let whole_tiles = program.kernel(context, "sgemm")?;
-        Ok(Self { whole_tiles, ragged: program.kernel(context, "sgemm_ragged")? })
+        Ok(Self { whole_tiles, ragged: program.kernel(context, "sgemm_ragged")?, form })
     }
 
     /// `c = alpha * a * b`, all row-major.
@@ -157,7 +188,7 @@ impl Sgemm {
         let (m, n, k) = (i32::try_from(m)?, i32::try_from(n)?, i32::try_from(k)?);
         // SAFETY: the matrices have these shapes, and the kernel with no bounds checks gets only
         // whole, aligned tiles.
-        unsafe { stream.launch_unchecked(kernel, config, (alpha, a, b, c, m, n, k)) }?;
+        unsafe { self.form.launch(stream, kernel, config, (alpha, a, b, c, m, n, k)) }?;
         Ok(())
     }
 }

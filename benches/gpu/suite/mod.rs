@@ -23,6 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use cuda_safe::driver::{ComputeCapability, Context, Stream};
 use cuda_safe::sys::driver::CUdevice_attribute;
 
+use kernels::Form;
 pub(crate) use pytorch::PyTorch;
 pub(crate) use timer::{Speed, Timer, Work};
 
@@ -79,6 +80,14 @@ pub(crate) struct Comparison {
     pub(crate) baseline_name: &'static str,
     /// The least speed that we aim for, as a multiple of the baseline's.
     pub(crate) target: Option<f64>,
+}
+
+impl Comparison {
+    /// A kernel with checks, against itself without.
+    fn of_checks(target: Option<f64>, timer: impl Fn(Form) -> Result<Timer>) -> Result<Self> {
+        let (ours, baseline) = (timer(Form::Checked)?, timer(Form::Unchecked)?);
+        Ok(Self { ours, baseline, baseline_name: "unchecked", target })
+    }
 }
 
 type Prepare = dyn Fn(&Gpu) -> Result<Comparison>;
@@ -140,7 +149,7 @@ pub(crate) fn group_of(name: &str) -> &str {
 
 /// Group by group, with those that matter most first, in case a run is cut short.
 pub(crate) fn all(scale: Scale) -> Vec<Benchmark> {
-    const GROUPS: [&str; 5] = ["kernel", "gemm", "transfer", "autotuned", "sweep"];
+    const GROUPS: [&str; 6] = ["kernel", "gemm", "checked", "transfer", "autotuned", "sweep"];
     let lists = [bandwidth::all, tensor_cores::all, gemm::all, transfer::all];
     let mut benchmarks: Vec<_> = lists.into_iter().flat_map(|list| list(scale)).collect();
     benchmarks.sort_by_key(|it| GROUPS.iter().position(|&group| group == it.group()));

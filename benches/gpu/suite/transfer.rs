@@ -9,7 +9,7 @@ use std::time::Duration;
 use cuda_safe::driver::{Buffer, PinnedBuffer, Stream};
 
 use super::data::{Random, check_equal};
-use super::kernels::Saxpy;
+use super::kernels::{Form, Saxpy};
 use super::raw::{call, driver};
 use super::{Benchmark, Comparison, Result, Scale, Timer, Work};
 
@@ -117,7 +117,7 @@ fn pipeline(stream: &Stream, chunks: usize, chunk_len: usize) -> Result<Comparis
         output: context.alloc_pinned(len)?,
         offsets: offsets.upload(stream)?,
         slots: [slot()?, slot()?, slot()?],
-        saxpy: Saxpy::new(context)?,
+        saxpy: Saxpy::new(context, Form::Unchecked)?,
     }));
     let work = Work::Bytes(len * size_of::<f32>());
 

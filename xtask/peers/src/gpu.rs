@@ -17,6 +17,7 @@ type Prepare = fn(&dyn Contender) -> Result<Operation>;
 /// With the number of kernels or copies that each one runs, which is also what it first writes.
 const OPERATIONS: &[(&str, Prepare, u32)] = &[
     ("launch", |it| it.launch(), 1),
+    ("unchecked_launch", |it| it.unchecked_launch(), 1),
     ("dynamic_launch", |it| it.dynamic_launch(), 1),
     ("eager", |it| it.eager(), 1),
     ("replay_10", |it| it.replay(10), 10),

@@ -23,6 +23,7 @@ const CHEAPEST: &[Target] = &[("cudarc-default", 1.0), ("cudarc-untracked", 1.0)
 
 const OPERATIONS: &[(&str, Prepare, &[Target])] = &[
     ("launch", |it| it.launch(), CHEAPEST),
+    ("unchecked_launch", |it| it.unchecked_launch(), CHEAPEST),
     ("dynamic_launch", |it| it.dynamic_launch(), &[]),
     ("eager", |it| it.eager(), CHEAPEST),
     ("replay_10", |it| it.replay(10), &[]),

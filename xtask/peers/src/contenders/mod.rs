@@ -29,7 +29,12 @@ pub trait Contender {
     /// weights, which are ones, to an output that starts as zeros.
     fn launch(&self) -> Result<Operation>;
 
-    /// The same, with a list of arguments that is built for each launch.
+    /// The same, with no checks of the kernel's accesses. Only cuda-safe has any.
+    fn unchecked_launch(&self) -> Result<Operation> {
+        self.launch()
+    }
+
+    /// As `launch`, with a list of arguments that is built for each launch.
     fn dynamic_launch(&self) -> Result<Operation> {
         self.launch()
     }

@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cuda_safe::blas::{self, AsMatrix, AsMatrixMut, Blas, Matmul};
 use cuda_safe::driver::{
-    self, ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module,
-    Stream,
+    self, ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module, Stream,
 };
 use cuda_safe::nccl::{self, Communicator, Reduction, UniqueId};
 
@@ -31,8 +30,7 @@ struct Model {
 impl Safe {
     pub fn new() -> Result<Self> {
         let context = Context::new(0)?;
-        // SAFETY: this is well-formed PTX.
-        let axpy = unsafe { Module::load(&context, AXPY.as_bytes()) }?.kernel("axpy")?;
+        let axpy = Module::from_ptx(&context, AXPY)?.kernel("axpy")?;
         let weights = context.stream()?.upload(&[1.0; LEN])?;
         Ok(Self { context, model: Arc::new(Model { axpy, weights }) })
     }
@@ -74,6 +72,19 @@ impl Contender for Safe {
         Ok(Operation::new(move || Ok(model.launch(&stream, &mut output)?)).writing(address))
     }
 
+    fn unchecked_launch(&self) -> Result<Operation> {
+        let (stream, model) = (self.context.stream()?, self.model.clone());
+        let mut output = stream.alloc_zeroed::<f32>(LEN)?;
+        let address = output.as_raw();
+        let launch = Operation::new(move || {
+            let (model, stream, n) = (black_box(&model), black_box(&stream), black_box(LEN as u32));
+            let args = (1.0, &model.weights, black_box(&mut output), n);
+            // SAFETY: the kernel touches the first `n` elements of each buffer.
+            Ok(unsafe { stream.launch_unchecked(&model.axpy, LaunchConfig::new(1, n), args) }?)
+        });
+        Ok(launch.writing(address))
+    }
+
     fn dynamic_launch(&self) -> Result<Operation> {
         let (stream, model) = (self.context.stream()?, self.model.clone());
         let axpy: Kernel<Dynamic> = model.axpy.module().kernel("axpy")?;
@@ -91,18 +102,15 @@ impl Contender for Safe {
 
     fn eager(&self) -> Result<Operation> {
         let stream = self.context.stream()?;
-        // SAFETY: this is well-formed PTX.
-        let add: Add = unsafe { Module::load(&self.context, ADD.as_bytes()) }?.kernel("add")?;
+        let add: Add = Module::from_ptx(&self.context, ADD)?.kernel("add")?;
         let (weights, first) = (weights(&stream, WEIGHTS)?, stream.alloc_zeroed(LEN)?);
         let once = move |input: &mut Buffer<f32>, run: usize| {
             let (add, stream, n) = (black_box(&add), black_box(&stream), black_box(LEN as u32));
             let (weights, len) = (&weights[run % WEIGHTS], OUTPUT_LENS[run % OUTPUT_LENS.len()]);
-            // SAFETY: the kernel touches the first `n` elements of each buffer, and no others are read.
-            unsafe {
-                let mut output = stream.alloc_uninit(len)?;
-                stream.launch(add, LaunchConfig::new(1, n), (&*input, weights, &mut output, n))?;
-                *input = output;
-            }
+            // SAFETY: the kernel writes the first `n` elements, and no others are read.
+            let mut output = unsafe { stream.alloc_uninit(len) }?;
+            stream.launch(add, LaunchConfig::new(1, n), (&*input, weights, &mut output, n))?;
+            *input = output;
             Ok(())
         };
         Ok(Operation::with_state(first, once, |input| Some(input.as_raw())))
