@@ -185,3 +185,14 @@ mod unusable {
         });
     }
 }
+
+#[test]
+fn an_optimized_kernel_with_variables_is_launched_safely() {
+    isolated(Config::new(), |_| {
+        let helper = "static __device__ int table[3] = {1, 2, 3}; __device__ int calls;
+            namespace math { __device__ int twice(int x) { return table[x % 3] * x + calls++; } }";
+        let program = program(MAIN).link(program(helper)).link_time_optimization(true);
+        let kernel = program.kernel(&Context::new(0).unwrap(), "k").unwrap();
+        assert_eq!([run(&kernel), run(&kernel)], [61, 62]);
+    });
+}

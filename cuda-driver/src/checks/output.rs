@@ -36,6 +36,8 @@ pub enum Word {
     Variable {
         /// Its name there.
         symbol: String,
+        /// The size that the checks take it to have.
+        bytes: u64,
     },
     /// The address of a table in device memory of what the launch declares beyond its arguments.
     /// A row is three `u64`: an address, the bytes that may be read, and those that may be written.

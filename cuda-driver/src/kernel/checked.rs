@@ -1,8 +1,9 @@
 //! A safe launch: it runs the kernel's form with checks, and tells those what the kernel may reach.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use cuda_sys::driver::CUdeviceptr;
+use cuda_sys::driver::{CUdeviceptr, CUresult};
 use smallvec::SmallVec;
 
 use super::code::Code;
@@ -46,18 +47,11 @@ impl Function {
             let why = "with a programmatic dependency it may start before its inputs are written";
             return Err(self.refusal(Error::new(ErrorKind::Unsupported, why)));
         }
-        let looked_up;
-        let checked = match self.checked.get() {
-            Some(known)
-                if *known.is_pointer == *lent.is_pointer && self.has_room(known, config) =>
-            {
-                known
-            }
-            _ => {
-                looked_up = self.find_checked(lent.is_pointer, config)?;
-                &looked_up
-            }
-        };
+        let mut checked = self.form(None, lent.is_pointer)?;
+        if !self.has_room(&checked, config) {
+            // This form may spill, so only the launches that need it get it.
+            checked = self.form(Some(self.register_limit()), lent.is_pointer)?;
+        }
         if checked.needs_cooperative && !config.cooperative {
             return Err(invalid!(
                 "cannot launch {}: it synchronizes its grid, so it needs LaunchConfig::cooperative",
@@ -72,16 +66,19 @@ impl Function {
         let reached = &lent.accesses[1 + lent.is_pointer.len()..];
         if reached.is_empty() || !checked.slots.iter().any(|slot| matches!(slot, Slot::Reached)) {
             // SAFETY: there is no table, or the checks do not read it.
-            return unsafe { self.run_checked(checked, stream, config, lent, (0, 0)) };
+            return unsafe { self.run_checked(&checked, stream, config, lent, (0, 0)) };
         }
-        let table = stream.upload(&table_of(reached))?;
+        // A graph keeps the table as it keeps any buffer that it reads, so replays copy nothing.
+        let recorder = stream.recorder();
+        let uploader = recorder.as_ref().map_or(Ok(stream), |recorder| recorder.side_stream())?;
+        let table = uploader.upload(&table_of(reached))?;
         let direct = lent.accesses.iter().map(Access::duplicate);
         let mut accesses: SmallVec<[_; 32]> = direct.chain([table.read_access()]).collect();
         let lent =
             Lent { params: lent.params, is_pointer: lent.is_pointer, accesses: &mut accesses };
         // SAFETY: the table lists what the launch declares, and is declared itself. It is not one of its
         // own rows, so the kernel cannot change it.
-        unsafe { self.run_checked(checked, stream, config, lent, (table.as_raw(), table.len())) }
+        unsafe { self.run_checked(&checked, stream, config, lent, (table.as_raw(), table.len())) }
     }
 
     /// # Safety
@@ -117,33 +114,43 @@ impl Function {
     fn has_room(&self, checked: &CheckedKernel, config: &LaunchConfig) -> bool {
         let threads: u32 = config.block.axes().iter().product();
         threads <= checked.code.max_threads
-            && (!config.cooperative || checked.code.registers <= self.code.registers)
+            && (!config.cooperative || checked.code.registers <= self.register_limit())
+    }
+
+    /// The most registers with which as many threads are resident as the original's. They are given out
+    /// in eights, and 32 leave room for all of a multiprocessor's threads.
+    fn register_limit(&self) -> u32 {
+        self.code.registers.next_multiple_of(8).clamp(32, 255)
+    }
+
+    /// Only a dynamic launch can pass other pointers than the first did, and take the lock each time.
+    fn form(
+        &self,
+        max_registers: Option<u32>,
+        is_pointer: &[bool],
+    ) -> Result<Cow<'_, Arc<CheckedKernel>>> {
+        let first = &self.checked[usize::from(max_registers.is_some())];
+        if let Some(known) = first.get().filter(|known| *known.is_pointer == *is_pointer) {
+            return Ok(Cow::Borrowed(known));
+        }
+        let made = self.module.checked_kernel(self, is_pointer, max_registers);
+        let made = made.map_err(|error| self.refusal(error))?;
+        _ = first.set(made.clone());
+        Ok(Cow::Owned(made))
     }
 
     #[cold]
-    fn find_checked(
-        &self,
-        is_pointer: &[bool],
-        config: &LaunchConfig,
-    ) -> Result<Arc<CheckedKernel>> {
-        let find = |max_registers| {
-            self.module
-                .checked_kernel(self, is_pointer, max_registers)
-                .map_err(|error| self.refusal(error))
-        };
-        let mut checked = find(None)?;
-        if !self.has_room(&checked, config) {
-            // This form may spill, so only the launches that need it get it.
-            checked = find(Some(self.code.registers))?;
-        }
-        _ = self.checked.set(checked.clone());
-        Ok(checked)
-    }
-
     fn refusal(&self, error: Error) -> Error {
         let name = self.display_name();
         match error.kind() {
             _ if error.is_fatal() => error,
+            _ if error.code() == Some(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => {
+                error.with_kind(ErrorKind::Unsupported).with_message(format!(
+                    "cannot load `{name}` with its checks: the driver is too old to compile its PTX. \
+                     Update the driver, make its bundle again with this release, or use \
+                     `unsafe {{ stream.launch_unchecked(..) }}`."
+                ))
+            }
             ErrorKind::Unsupported => Error::new(
                 ErrorKind::Unsupported,
                 format_args!(

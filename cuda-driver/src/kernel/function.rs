@@ -14,12 +14,13 @@ use super::signature::RustType;
 use super::{LaunchConfig, Module, Parameter};
 use crate::base::{Class, Dim3, Error, ErrorKind, Result, invalid};
 use crate::raw::ComputeCapability;
+use crate::runtime::declared;
 
 pub(super) struct Function {
     /// As it was compiled.
     pub(super) code: Code,
-    /// The form with checks that its first safe launch used.
-    pub(super) checked: OnceLock<Arc<CheckedKernel>>,
+    /// Its form with checks, and the one that has a limit on its registers too.
+    pub(super) checked: [OnceLock<Arc<CheckedKernel>>; 2],
     pub(super) name: String,
     pub(super) param_sizes: Option<Vec<usize>>,
     /// Known if `cuda-nvrtc` compiled it.
@@ -64,7 +65,7 @@ impl Function {
         };
         let function = Self {
             code: Code::new(module.context(), handle)?,
-            checked: OnceLock::new(),
+            checked: Default::default(),
             name: name.to_owned(),
             param_sizes,
             required_block: module.required_block(name),
@@ -126,6 +127,14 @@ impl Function {
 
     /// The arguments' types and sizes have been checked against the declaration, if there is one.
     pub(super) fn check_values(&self, lent: &Lent<'_, '_>) -> Result<()> {
+        if declared(lent.accesses).any(|(it, _)| it.is_only_for_copies.load(Ordering::Relaxed)) {
+            let message = format!(
+                "cannot launch {}: this device's kernels cannot read registered memory at its host \
+                 address. Copy it to a buffer first.",
+                self.display_name()
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         for (index, rule) in &self.rules {
             let fault = match *rule {
                 // Without the sizes, an argument of no bytes could stand in its place.

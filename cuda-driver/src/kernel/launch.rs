@@ -39,9 +39,9 @@ impl Stream {
     /// # Safety
     ///
     /// - `S` matches the kernel's parameters, where whatever made `kernel` could not check that.
-    /// - With this configuration and these arguments the kernel is free of undefined behaviour, and
-    ///   would pass the checks of `launch`. Under capture this holds for every replay, whatever the
-    ///   buffers hold.
+    /// - With this configuration and these arguments the kernel is free of undefined behaviour. It
+    ///   touches only its arguments' views, what `Reaching` adds and its own memory, and writes only
+    ///   what is lent mutably. Under capture this holds for every replay, whatever the buffers hold.
     /// - If it writes a variable of its module, [`Module::global`](crate::Module::global) has been
     ///   called before. Otherwise its launches are ordered as if they only read the variables.
     /// - If the module was loaded from a binary alone, no other thread makes its first call of

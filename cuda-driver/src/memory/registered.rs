@@ -4,6 +4,7 @@ use std::ffi::{c_uint, c_void};
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use cuda_sys::Version;
@@ -54,6 +55,9 @@ impl Context {
         }
         let start = Handle(elements.as_ptr().cast::<c_void>().cast_mut());
         let flags = read_only_flag(self.device())?;
+        let attribute =
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
+        let is_only_for_copies = self.device().limit(attribute)? == 0;
         // SAFETY: the memory stays allocated until it is unregistered, and no work writes it.
         let attempt =
             || unsafe { call!(self.primary(), cuMemHostRegister_v2(start.get(), bytes, flags)) };
@@ -70,6 +74,7 @@ impl Context {
             Ok(())
         });
         let resource = Resource::new(self, Tracker::new(), disposal);
+        resource.is_only_for_copies.store(is_only_for_copies, Ordering::Relaxed);
         Ok(Registered(Buffer::from_parts(resource, address, bytes)))
     }
 }
@@ -109,7 +114,7 @@ fn explain(error: Error, flags: c_uint) -> Error {
 impl<T: Pod> Registered<T> {
     /// All of it, as the source of a copy.
     ///
-    /// Its address is the host's. A kernel may read it only on a device that has
+    /// Its address is the host's. A launch refuses it unless the device has
     /// `CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM`. It is never a target:
     ///
     /// ```compile_fail,E0277

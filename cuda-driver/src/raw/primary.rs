@@ -51,21 +51,15 @@ impl Primary {
     #[cold]
     fn failure(&self, call: &str, code: CUresult) -> Error {
         let error = Error::from_call(self.device.driver(), call, code);
-        if let Some(cause) = self.cause_of_trap(code) {
-            self.latch(error.with_message(cause))
-        } else if error.is_fatal() {
-            self.latch(error)
+        if error.is_fatal() {
+            // A failed check ends in a `trap`, for which drivers give various codes.
+            let cause = lock(&self.post_mortem).as_ref().and_then(|explain| explain());
+            self.latch(cause.into_iter().fold(error, Error::with_message))
         } else if code == CUresult::CUDA_ERROR_UNKNOWN && self.ask_again() == code {
             self.latch(error.into_lost_device())
         } else {
             error
         }
-    }
-
-    fn cause_of_trap(&self, code: CUresult) -> Option<String> {
-        // Drivers report a `trap` as either of these.
-        let traps = [CUresult::CUDA_ERROR_LAUNCH_FAILED, CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION];
-        traps.contains(&code).then(|| lock(&self.post_mortem).as_ref()?())?
     }
 
     fn latch(&self, fault: Error) -> Error {

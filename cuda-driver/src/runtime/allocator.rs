@@ -135,7 +135,7 @@ impl Allocator {
 
     /// Lets go of a dropped buffer's memory, which becomes a spare if nothing else holds it.
     pub(crate) fn recycle(mut resource: Arc<Resource>) {
-        if let Some(Resource { tracker, disposal, context }) = Arc::get_mut(&mut resource)
+        if let Some(Resource { tracker, disposal, context, .. }) = Arc::get_mut(&mut resource)
             && let Disposal::Pooled { bytes, ref mut is_counted, .. } = *disposal
             && context.0.allocator.reuses.load(Relaxed)
             && !has_forked()

@@ -16,6 +16,8 @@ use crate::raw::{EventKind, Primary};
 pub(crate) struct Resource {
     pub(crate) tracker: Tracker,
     pub(crate) disposal: Disposal,
+    /// Set for registered memory whose address means nothing to the device's kernels.
+    pub(crate) is_only_for_copies: AtomicBool,
     /// Last, because the tracker points at its lanes.
     pub(crate) context: Context,
 }
@@ -83,7 +85,12 @@ impl Disposal {
 
 impl Resource {
     pub(crate) fn new(context: &Context, tracker: Tracker, disposal: Disposal) -> Arc<Self> {
-        Arc::new(Self { tracker, disposal, context: context.clone() })
+        Arc::new(Self {
+            tracker,
+            disposal,
+            is_only_for_copies: false.into(),
+            context: context.clone(),
+        })
     }
 
     /// Whether its memory, if it has any, is from the context's allocator. Peer access covers that,

@@ -91,7 +91,7 @@ fn damaged_text_is_refused_or_accepted_the_same_way_twice_and_never_panics() {
             let source = Source::new(vec![tokens.concat()]);
             (
                 source.has_variables(),
-                source.instrument("k", &[true, false]).map_err(|error| error.to_string()),
+                source.instrument("k", &[true, false], None).map_err(|error| error.to_string()),
             )
         };
         let (has_variables, result) = run();

@@ -23,5 +23,5 @@ fn module(items: &str, body: &str) -> String {
 }
 
 fn instrument(units: impl Into<Vec<String>>) -> Result<Checked> {
-    Source::new(units.into()).instrument("k", &[true, false])
+    Source::new(units.into()).instrument("k", &[true, false], None)
 }

@@ -116,5 +116,13 @@ fn long_kernels_and_large_modules_are_accepted() {
 
     let kernels = (0..2000).map(|it| kernel(&format!("k{it}"), "st.u32 [%y], 1;"));
     let source = Source::new(vec![HEADER.to_owned() + &kernels.collect::<String>()]);
-    assert!((0..2000).all(|it| source.instrument(&format!("k{it}"), &[true, false]).is_ok()));
+    assert!((0..2000).all(|it| source.instrument(&format!("k{it}"), &[true, false], None).is_ok()));
+}
+
+#[test]
+fn a_limit_on_registers_replaces_the_kernel_s_own() {
+    let text =
+        ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry k() .maxnreg 200 { ret; }";
+    let ptx = Source::new(vec![text.into()]).instrument("k", &[], Some(40)).unwrap().ptx;
+    assert!(ptx.contains(".maxnreg 40") && !ptx.contains("200"), "{ptx}");
 }

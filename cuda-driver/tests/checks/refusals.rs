@@ -108,8 +108,8 @@ fn units_must_agree() {
 fn what_is_unknown_in_one_kernel_does_not_refuse_another() {
     let text = module(".global .texref t;", "") + &kernel("other", "novel.op ?? [t, {%i}];");
     let source = Source::new(vec![text]);
-    assert!(source.instrument("k", &[true, false]).is_ok());
-    let kind = |name, is_pointer| source.instrument(name, is_pointer).unwrap_err().kind();
+    assert!(source.instrument("k", &[true, false], None).is_ok());
+    let kind = |name, is_pointer| source.instrument(name, is_pointer, None).unwrap_err().kind();
     assert_eq!(kind("other", &[true, false]), ErrorKind::Unsupported);
     assert_eq!(kind("missing", &[]), ErrorKind::NotFound);
     assert_eq!(kind("k", &[true]), ErrorKind::Signature);

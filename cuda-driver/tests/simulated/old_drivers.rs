@@ -61,3 +61,16 @@ fn no_device_is_an_error_and_no_panic() {
         assert_fails!(cuda_driver::Context::new(0), Unavailable, "CUDA_ERROR_NO_DEVICE");
     });
 }
+
+#[test]
+fn registered_memory_is_refused_to_a_kernel_that_cannot_address_it() {
+    simulate(Config::new(), |_, ctx| {
+        let (mix, stream) = (Mix::new(ctx)?, ctx.stream()?);
+        let (file, mut target) =
+            (ctx.register(std::sync::Arc::new(vec![2_u32]))?, stream.upload(&[1])?);
+        let outcome = stream.launch(&mix.0, LaunchConfig::new(1, 1), (&mut target, file.view(), 1));
+        assert_fails!(outcome, Unsupported, "Copy it to a buffer");
+        assert_eq!(stream.download(&target)?, [1]);
+        Ok(())
+    });
+}

@@ -11,7 +11,7 @@ use cuda_driver::internal::checks::Source;
 
 use super::{Entry, Slice};
 use crate::compile::assemble::Assembler;
-use crate::load::code::Code;
+use crate::load::code::{Code, ptx_units};
 use crate::names::demangle;
 use crate::options::architecture::Format;
 
@@ -48,11 +48,4 @@ pub(super) fn origin(slice: &Slice, format: Format) -> Origin {
         assemble: Box::new(move |ptx| Some(stored.iter().find(|it| it.ptx == ptx)?.cubin.clone())),
         demangle: demangle::name,
     }
-}
-
-/// An image that is not text is the device runtime's library.
-fn ptx_units(codes: &[Code]) -> Vec<String> {
-    let images =
-        codes.iter().find(|code| code.format == Format::Ptx).into_iter().flat_map(|it| &it.images);
-    images.filter_map(|image| str::from_utf8(image).ok().map(String::from)).collect()
 }

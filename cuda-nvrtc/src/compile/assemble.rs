@@ -17,7 +17,7 @@ pub(crate) struct Assembler {
 }
 
 impl Assembler {
-    /// `ptx` is the output of the pass that adds checks. It holds no comment and no string.
+    /// `ptx` is the output of the pass that adds checks. It is ASCII.
     pub(crate) fn assemble(&self, ptx: &str) -> Option<Vec<u8>> {
         let store = self.cache.store();
         let key = |compiler: &Identity| {

@@ -281,7 +281,9 @@ impl Build<'_> {
                 refused if refused.log.contains("Parsing error") => run(&flags)?,
                 output => {
                     let users = inputs.files.iter().map(|file| short_names.of(&file.name));
-                    Output { ptx: lines::with_portable_names(&output.ptx, users), ..output }
+                    let ptx =
+                        lines::with_portable_names(&output.ptx, users, &headers, toolkit_dirs);
+                    Output { ptx, ..output }
                 }
             }
         };

@@ -59,3 +59,10 @@ pub(crate) unsafe fn load_first(
         log::info!("passing over the {format} for {architecture}, since {error}");
     }
 }
+
+/// The units of the first code that is PTX. An image that is not text is the device runtime's library.
+pub(crate) fn ptx_units(codes: &[Code]) -> Vec<String> {
+    let images =
+        codes.iter().find(|code| code.format == Format::Ptx).into_iter().flat_map(|it| &it.images);
+    images.filter_map(|image| str::from_utf8(image).ok().map(String::from)).collect()
+}

@@ -104,7 +104,7 @@ impl Launch {
     pub(crate) fn run(&self, arguments: &[Arg]) -> Outcome {
         let is_value = |it: &Arg| matches!(it, Arg::U32(_) | Arg::U64(_) | Arg::Struct(_));
         let is_pointer: Vec<_> = arguments.iter().map(|it| !is_value(it)).collect();
-        let checked = Source::new(self.units.clone()).instrument("k", &is_pointer).unwrap();
+        let checked = Source::new(self.units.clone()).instrument("k", &is_pointer, None).unwrap();
         assemble(&checked.ptx);
         let (memory, record) = self.execute(arguments, Some(&checked));
         let failure = record.map(|record| (checked.sites[record.site as usize].clone(), record));
@@ -183,7 +183,7 @@ impl Launch {
                 &Word::Limit { parameter, bytes, is_write } => {
                     (rows[parameter][1 + usize::from(is_write)] + 1).saturating_sub(bytes)
                 }
-                Word::Variable { symbol } => original.constant::<u8>(symbol).unwrap().as_raw(),
+                Word::Variable { symbol, .. } => original.constant::<u8>(symbol).unwrap().as_raw(),
                 Word::Reached => table.as_raw(),
                 Word::ReachedCount => declared.len() as u64,
                 Word::Record => record.as_raw(),
@@ -195,7 +195,7 @@ impl Launch {
         let kernel = module.as_ref().unwrap_or_else(|| &original).kernel::<Dynamic>("k").unwrap();
         let stream = ctx.stream().unwrap();
         // SAFETY: it runs on the simulator, which stops any stray access, and ends before the buffers do.
-        let launched = unsafe { stream.launch(&kernel, self.config, &list) };
+        let launched = unsafe { stream.launch_unchecked(&kernel, self.config, &list) };
         let result = launched.and_then(|()| stream.synchronize());
 
         let read = |buffer: &PinnedBuffer<u32>| match buffer.len() {

@@ -183,3 +183,13 @@ fn a_source_whose_name_the_assembler_cannot_read_still_runs() {
     std::fs::write(&path, "__global__ void k(int* x) { *x = 3; }").unwrap();
     assert_eq!(result_of(&Program::from_file(path).cache(Cache::off()), &context(), "k"), 3);
 }
+
+#[test]
+fn source_lines_name_no_folder_of_the_machine() {
+    let source = "#include <cuda_fp16.h>\n#line 7 \"généré.py\"\n__global__ void k(half* x) { *x = hsin(*x); }";
+    let compiled = uncached(source).compile("sm_80").unwrap();
+    let lines = compiled.ptx().lines().filter(|line| line.trim_start().starts_with(".file"));
+    let names: Vec<_> = lines.map(|line| line.split('"').nth(1).unwrap()).collect();
+    assert_eq!(names[0], r"g\303\251n\303\251r\303\251.py");
+    assert!(names[1..].iter().all(|name| name.starts_with("cuda/include/")), "{names:?}");
+}

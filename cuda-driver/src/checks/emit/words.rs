@@ -46,7 +46,7 @@ impl Printer<'_, '_> {
                 self.compute(64, "ld.param.u64", format_args!("[{}]", region_name(index)))
             }
             Kind::Variable { symbol, .. } => {
-                self.word(Word::Variable { symbol: symbol.to_owned() })
+                self.word(Word::Variable { symbol: symbol.to_owned(), bytes: region.bytes })
             }
             Kind::GridBarrier => {
                 // The driver's workspace starts with its size, and the barrier follows that.

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUfunction_attribute, CUmodule};
+use cuda_sys::driver::{CUdeviceptr, CUfunction_attribute, CUmodule};
 
 use super::{Module, c_name, jit, ptx};
 use crate::base::{Error, ErrorKind, Result, lock};
@@ -126,7 +126,9 @@ impl Module {
                 Word::Limit { parameter, bytes, is_write } => {
                     Slot::Limit { parameter, bytes, is_write }
                 }
-                Word::Variable { ref symbol } => Slot::Fixed(self.locate_variable(symbol)?.0),
+                Word::Variable { ref symbol, bytes } => {
+                    Slot::Fixed(self.address_of(symbol, bytes)?)
+                }
                 Word::Reached => Slot::Reached,
                 Word::ReachedCount => Slot::ReachedCount,
                 Word::Record => Slot::Fixed(registration.record),
@@ -156,6 +158,18 @@ impl Module {
             needs_cooperative,
             _registration,
         })
+    }
+
+    /// An optimizing linker may have removed or shrunk a variable that the PTX declares.
+    fn address_of(&self, variable: &str, bytes: u64) -> Result<CUdeviceptr> {
+        match self.locate_variable(variable) {
+            Ok((address, size)) if size as u64 >= bytes => Ok(address),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("its machine code lacks the variable `{variable}` as its PTX declares it"),
+            )),
+        }
     }
 
     /// `image` is PTX, or a CUBIN from [`Origin::assemble`].

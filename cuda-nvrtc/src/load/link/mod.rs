@@ -49,7 +49,7 @@ pub(crate) fn load(context: &Context, recipe: &Recipe, units: &[Artifact]) -> Re
             let is_cubin = codes[taken].format == Format::Cubin;
             let assembler = recipe.assembler(&units[0].architecture)?;
             let origin = Origin {
-                ptx: units.iter().map(|unit| unit.ptx.clone()).collect(),
+                ptx: code::ptx_units(&codes),
                 assemble: Box::new(move |ptx| is_cubin.then(|| assembler.assemble(ptx))?),
                 demangle: demangle::name,
             };
