@@ -5,7 +5,7 @@ use std::thread;
 use cuda_driver::dlpack::{
     self, DLDataType, DLManagedTensor, DLManagedTensorVersioned, Element, Tensor, stream_number,
 };
-use cuda_driver::{Buffer, Result, Stream};
+use cuda_driver::{Buffer, Complex, F8E4M3, F8E5M2, Result, Stream};
 use dlpack_rs::safe::{TensorInfo, cuda_device, pack_versioned};
 
 use crate::ownership::{is_alive, wait_for_drop};
@@ -246,4 +246,24 @@ fn a_graphs_result_can_be_lent_and_its_next_replay_follows_the_consumer() -> Res
     gpu.first.replay(&graph)?;
     assert_eq!((gpu.first.download(&output)?, gpu.second.download(&copy)?), (vec![2], vec![1]));
     Ok(())
+}
+
+#[test]
+fn fp8_and_complex_numbers_cross_under_their_own_codes() -> Result<()> {
+    fn cross<T: Element + PartialEq + std::fmt::Debug>(value: T, code: u8, bits: u8) -> Result<()> {
+        let gpu = gpu();
+        let stream = gpu.first.clone();
+        let buffer = stream.upload(&[value; 4])?;
+        // SAFETY: the stream outlives the tensor, which is only read.
+        let managed = unsafe { dlpack::export(&buffer, &[4], None, Some(stream_number(&stream))) }?;
+        let tensor = import(&stream, managed)?;
+        assert_eq!((tensor.data_type().code, tensor.data_type().bits), (code, bits));
+        assert_eq!(stream.download(tensor.view::<T>()?)?, [value; 4]);
+        assert_fails!(tensor.view::<u8>(), InvalidArgument, "not u8");
+        Ok(())
+    }
+    // The codes are those of `DLDataTypeCode` in dlpack.h.
+    cross(F8E4M3::from_f32(2.0), 10, 8)?;
+    cross(F8E5M2::from_f32(2.0), 12, 8)?;
+    cross(Complex::new(1.0_f32, -2.0), 5, 64)
 }
