@@ -17,7 +17,8 @@ use crate::runtime::{Access, Declared};
 /// | `&Buffer<T>`, `&Arc<Buffer<T>>`, a [`View`], `&ViewMut<T>` | A read | `*const T` |
 /// | `&mut Buffer<T>`, a [`ViewMut`] | A write, which may read too | `*mut T` |
 /// | `&Tracked<T>`, `&mut Tracked<T>` | A read, a write | `&T` |
-/// | A slice of [`Access`] | Memory that the call reaches indirectly | `()` |
+/// | A slice of [`Access`], as in `&list[..]` | Memory that the call reaches indirectly | `()` |
+/// | `&Declared` | What other operands have added to that [`Declared`] | `()` |
 /// | A tuple of up to 24, a `Vec` or an `Option` | Each of its operands | The same of what each gives |
 ///
 /// The pointers are the device's. `cuda-blas`'s matrices and vectors are operands too.

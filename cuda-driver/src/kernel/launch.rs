@@ -83,7 +83,8 @@ impl<S> Kernel<S> {
     /// [`resident_blocks`](Self::resident_blocks). `config` or the kernel must give a cluster's size.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn resident_clusters(&self, config: LaunchConfig) -> Result<u32> {
-        let grid = config.cluster.unwrap_or(config.grid);
+        // The grid is one cluster. An empty cluster is left for `check` to refuse under its own name.
+        let grid = config.cluster.filter(|it| it.x.min(it.y).min(it.z) > 0).unwrap_or(config.grid);
         let config =
             LaunchConfig { grid, cooperative: false, programmatic_dependency: false, ..config };
         self.function.check(&config)?;
