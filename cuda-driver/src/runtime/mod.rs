@@ -23,7 +23,7 @@ mod submit;
 
 pub use abort::Lifeline;
 use abort::{Cut, Spoiled};
-use access::declared;
+pub(crate) use access::declared;
 pub use access::{Access, Declared};
 pub(crate) use across::enqueue_across;
 pub(crate) use allocator::Allocator;
