@@ -7,7 +7,7 @@ from collections import defaultdict
 
 
 def measure(ptx):
-    """For each kernel in a file: its hot instructions, its largest loop's, its registers and its spills."""
+    """For each kernel in a file: its instructions (hot, in its largest loop, all), registers and spills."""
     with tempfile.NamedTemporaryFile() as cubin:
         log = run("ptxas", "-v", "-arch=sm_90", "-o", cubin.name, ptx).stderr
         listing = run("nvdisasm", "-c", cubin.name).stdout
@@ -27,7 +27,10 @@ def run(*command):
 
 
 def count(section):
-    """An instruction is hot if the kernel can go on from it to its end, and not only to a trap."""
+    """An instruction is hot if a converged warp can reach it, and go on from it to the kernel's end.
+
+    That leaves out what leads only to a trap, and the copy of each shuffle that a diverged warp takes.
+    """
     code, labels = [], {}
     for line in section.splitlines():
         if label := re.match(r"(\S+):$", line):
@@ -35,21 +38,29 @@ def count(section):
         elif found := re.match(r"\s+/\*[0-9a-f]+\*/\s+(@\S+ )?\s*([A-Z0-9_]+)(.*);", line):
             code.append(found.groups())
 
-    before, due, jumps_back = defaultdict(list), [], []
+    after, before, ends, jumps_back = defaultdict(list), defaultdict(list), [], []
     for at, (guard, opcode, rest) in enumerate(code):
         if opcode in ("EXIT", "RET", "BRX"):
-            due.append(at)
-        is_conditional = guard or (opcode == "BRA" and "," in rest)
-        if is_conditional or opcode not in ("BRA", "EXIT", "RET", "BPT", "BRX"):
-            before[at + 1].append(at)
-        if opcode == "BRA":
-            target = labels[re.search(r"`\((.*)\)", rest)[1]]
+            ends.append(at)
+        if guard or (opcode == "BRA" and "," in rest) or opcode not in ("BRA", "EXIT", "RET", "BPT", "BRX"):
+            after[at].append(at + 1)
+        if opcode == "BRX":
+            after[at] += [labels[it] for it in re.findall(r"\.L_x_\d+", rest)]
+        if opcode in ("BRA", "CALL") and not rest.startswith(".DIV") and (name := re.search(r"`\((.*)\)", rest)):
+            if (target := labels.get(name[1])) is not None:
+                after[at].append(target)
+                jumps_back += [range(target, at + 1)] * (target < at and opcode == "BRA")
+        for target in after[at]:
             before[target].append(at)
-            jumps_back += [range(target, at + 1)] * (target < at)
-    hot = set()
-    while due:
-        if (at := due.pop()) not in hot:
-            hot.add(at)
-            due += before[at]
+    hot = reached([0], after) & reached(ends, before)
     loops = [len(hot.intersection(loop)) for loop in jumps_back if loop[-1] in hot]
-    return {"hot": len(hot), "loop": max(loops, default=0)}
+    return {"hot": len(hot), "loop": max(loops, default=0), "all": len(code)}
+
+
+def reached(due, edges):
+    found = set()
+    while due:
+        if (at := due.pop()) not in found:
+            found.add(at)
+            due += edges[at]
+    return found

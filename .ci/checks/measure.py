@@ -22,7 +22,8 @@ step = int(sys.argv[5]) if sys.argv[5:] else 1
 
 
 def cached(kind, file, compute):
-    entry = cache / f"{kind}-{hashlib.sha256(file.read_bytes()).hexdigest()[:24]}.json"
+    script = Path((nvrtc if kind == "ptx" else machine_code).__file__)
+    entry = cache / f"{kind}-{hashlib.sha256(script.read_bytes() + file.read_bytes()).hexdigest()[:24]}.json"
     if not entry.exists():
         entry.write_text(json.dumps(compute(file)))
     return json.loads(entry.read_text())
@@ -73,6 +74,8 @@ for reason, kernels in refused.items():
     print(f"  {reason}: {' '.join(kernels)}")
 growths = percentiles(growth(pair, "hot") for pair in pairs.values())
 print("hot instructions: %+.0f%% at the median, %+.0f%% at the 90th percentile" % growths)
+growths = percentiles(growth(pair, "all") for pair in pairs.values())
+print("all instructions: %+.0f%% and %+.0f%%" % growths)
 print("registers: %+d and %+d" % percentiles(new["registers"] - old["registers"] for old, new in pairs.values()))
 spilling = [f"{name} ({old['spills']} to {new['spills']} bytes)" for name, (old, new) in pairs.items() if new["spills"] > old["spills"]]
 print(f"kernels that spill more: {len(spilling)}", *spilling, sep="\n  ")

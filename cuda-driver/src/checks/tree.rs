@@ -40,6 +40,16 @@ impl<'a> Kernel<'a> {
         self.regions.len() - 1
     }
 
+    /// The view whose pointer an instruction loads from the kernel's parameters.
+    pub(super) fn argument_loaded_by(&self, it: &Instruction<'_>) -> Option<RegionId> {
+        match (it.opcode, it.addresses().next()?, it.element()?.1) {
+            ("ld", Address { base: Base::Region(region), offset: 0 }, 8) => {
+                self.parameters.get(region)?.argument
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn add_label(&mut self) -> Label {
         self.labels += 1;
         self.labels - 1

@@ -187,16 +187,11 @@ impl Origins {
     }
 
     fn result(&self, kernel: &Kernel<'_>, it: &Instruction<'_>) -> Guess {
-        if let Some(address) = it.addresses().next() {
-            let argument = match (address.base, address.offset, it.element()) {
-                (Base::Region(region), 0, Some((_, 8))) => kernel.parameters.get(region),
-                _ => None,
-            };
-            let is_narrow = it.element().is_some_and(|(_, bytes)| bytes < 4);
-            let plain = if is_narrow { Number } else { Loaded };
-            return argument
-                .and_then(|it| it.argument)
-                .map_or(plain, |region| Pointer(vec![region]));
+        if let Some(argument) = kernel.argument_loaded_by(it) {
+            return Pointer(vec![argument]);
+        }
+        if it.addresses().next().is_some() {
+            return if it.element().is_some_and(|(_, bytes)| bytes < 4) { Number } else { Loaded };
         }
         let of = |operand| self.operand(operand);
         let is_unpacked = it.operands.first().is_some_and(|target| target.elements().len() > 1);

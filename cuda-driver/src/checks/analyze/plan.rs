@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::values::{Atom, Values, integer_type};
+use super::values::{Terms, Values, integer_type};
 use super::{Candidates, Flow, Origins};
 use crate::checks::tree::{
-    Access, Address, Guard, Instruction, Kernel, Operand, Place, Register, Space,
+    Access, Address, Base, Guard, Instruction, Kernel, Kind, Operand, Place, Register, Space,
 };
 
 /// Checks under one branch. More would keep too many addresses in registers.
@@ -79,7 +79,7 @@ pub(in crate::checks) struct Plan {
 /// What addresses that are a constant apart have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Family {
-    terms: Vec<(Atom, i64)>,
+    terms: Terms,
     space: Space,
     bits: u32,
     candidates: Candidates,
@@ -147,8 +147,8 @@ impl Plan {
 }
 
 impl Planner<'_, '_> {
-    fn cover(&mut self, member: Member) {
-        let (access, guard) = (member.access, self.kernel.code[member.instruction].guard);
+    fn cover(&mut self, mut member: Member) {
+        let (mut access, guard) = (member.access, self.kernel.code[member.instruction].guard);
         let sum = self.values.address(access.address, access.bits());
         let is_inside = sum.as_offset().is_some_and(|(region, offset)| {
             let region = &self.kernel.regions[region];
@@ -160,6 +160,14 @@ impl Planner<'_, '_> {
             return;
         }
 
+        // A check of a fixed offset then needs no subtraction.
+        if let Some((region, offset)) = sum.as_fixed()
+            && matches!(self.kernel.regions[region].kind, Kind::Argument(_))
+            && access.space == Space::Global
+        {
+            access.address = Address { base: Base::Region(region), offset };
+            member.access = access;
+        }
         let candidates = self.origins.candidates(self.kernel, &access);
         let check = Check { span: access, candidates: candidates.clone(), members: vec![member] };
         if access.extent.is_some() {

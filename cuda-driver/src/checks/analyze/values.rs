@@ -11,15 +11,20 @@ const MAX_TERMS: usize = 12;
 pub(super) enum Atom {
     /// A region's address in its own space.
     Start(RegionId),
-    /// What one place in the code last computed or read, as an unsigned number up to `max`.
+    /// An argument's generic address, as its parameter has it.
+    Passed(RegionId),
+    /// An unsigned number up to `max`: what one place in the code last computed or read, or a
+    /// function of other atoms.
     Value { id: usize, max: u64 },
 }
+
+/// Each atom with its factor, in order.
+pub(super) type Terms = Vec<(Atom, i64)>;
 
 /// It equals its register modulo that register's width.
 #[derive(Clone, Default)]
 pub(super) struct Sum {
-    /// Each atom with its factor, in order.
-    pub(super) terms: Vec<(Atom, i64)>,
+    pub(super) terms: Terms,
     pub(super) constant: i64,
 }
 
@@ -89,6 +94,12 @@ impl Sum {
         below_max & u64::MAX.checked_shl(factors.trailing_zeros()).unwrap_or(0)
     }
 
+    /// The region that it points into and its offset there, if that is a small constant.
+    pub(super) fn as_fixed(&self) -> Option<(RegionId, i64)> {
+        let [(Atom::Start(region), 1)] = self.terms[..] else { return None };
+        Some((region, i32::try_from(self.constant).ok()?.into()))
+    }
+
     /// The region that it points into and its greatest offset there, if it is never before the start.
     pub(super) fn as_offset(&self) -> Option<(RegionId, u64)> {
         let [(Atom::Start(region), 1), rest @ ..] = &self.terms[..] else { return None };
@@ -101,22 +112,34 @@ impl Sum {
 /// A register that is written once keeps its sum in the blocks that follow. Its atoms cannot have
 /// changed since, because they dominate its definition, which dominates the use.
 pub(super) struct Values<'f, 'a> {
+    kernel: &'f Kernel<'a>,
     flow: &'f Flow,
     /// Each with the block that set it.
     sums: Vec<Option<(Sum, usize)>>,
     threads: HashMap<(&'a str, &'a str), Sum>,
+    /// By the terms, the constant, the width and the signedness of what was widened.
+    widenings: HashMap<(Terms, i64, u32, bool), Sum>,
     max_threads: u64,
     atoms: usize,
     pub(super) block: usize,
 }
 
 impl<'f, 'a> Values<'f, 'a> {
-    pub(super) fn new(kernel: &Kernel<'a>, flow: &'f Flow) -> Self {
+    pub(super) fn new(kernel: &'f Kernel<'a>, flow: &'f Flow) -> Self {
         let bounds = kernel.directives.iter().filter(|it| matches!(it.0, "maxntid" | "reqntid"));
         let products = bounds.map(|it| it.1.iter().copied().fold(1, u64::saturating_mul));
         let (sums, max_threads) =
             (vec![None; kernel.registers.all.len()], products.fold(1024, u64::min));
-        Self { flow, sums, threads: HashMap::new(), max_threads, atoms: 0, block: 0 }
+        Self {
+            kernel,
+            flow,
+            sums,
+            threads: HashMap::new(),
+            widenings: HashMap::new(),
+            max_threads,
+            atoms: 0,
+            block: 0,
+        }
     }
 
     pub(super) fn address(&mut self, address: Address, bits: u32) -> Sum {
@@ -163,7 +186,10 @@ impl<'f, 'a> Values<'f, 'a> {
     fn operand(&mut self, operand: &Operand<'a>, bits: u32) -> Option<Sum> {
         Some(match *operand {
             Operand::Register(register) if register.bits == bits => self.register(register),
-            Operand::Integer(value) => Sum::constant(sign_extend(value, bits)),
+            // What an instruction makes of a constant that does not fit its type is not always its low bits.
+            Operand::Integer(value) if matches!(i128::from(value) >> bits, -1 | 0) => {
+                Sum::constant(sign_extend(value, bits))
+            }
             Operand::Region(region) => Sum::of(Atom::Start(region)),
             Operand::Special(name @ ("%tid" | "%laneid"), axis) => {
                 let max = if name == "%tid" { self.max_threads - 1 } else { 31 };
@@ -181,7 +207,13 @@ impl<'f, 'a> Values<'f, 'a> {
             Some(value) if !is_signed => Some(Sum::constant(value & mask(bits) as i64)),
             Some(_) => Some(sum),
             None if sum.exact_max(bits - u32::from(is_signed)).is_some() => Some(sum),
-            None => (!is_signed).then(|| self.fresh(mask(bits))),
+            None => {
+                // As a signed number it is an unsigned one less half the range.
+                let key = (sum.terms, sum.constant, bits, is_signed);
+                let bias = Sum::constant(if is_signed { -1 << (bits - 1) } else { 0 });
+                let fresh = self.fresh(mask(bits)).plus(bias);
+                Some(self.widenings.entry(key).or_insert(fresh).clone())
+            }
         }
     }
 
@@ -204,6 +236,12 @@ impl<'f, 'a> Values<'f, 'a> {
                 return Some(self.fresh(mask(bits)));
             }
             _ if bits != target_bits => return None,
+            ("ld", ..) => return Some(Sum::of(Atom::Passed(self.kernel.argument_loaded_by(it)?))),
+            ("cvta", ["to", "global"], [source]) => {
+                let Sum { terms, constant: 0 } = self.operand(source, bits)? else { return None };
+                let [(Atom::Passed(argument), 1)] = terms[..] else { return None };
+                return Some(Sum::of(Atom::Start(argument)));
+            }
             ("mov", [], [source]) => return self.operand(source, bits),
             _ => {}
         }
@@ -212,7 +250,9 @@ impl<'f, 'a> Values<'f, 'a> {
         // These operations treat a number that is not negative as an unsigned one.
         let is_unsigned = !is_signed || a.max(bits) <= mask(bits - 1);
         let small = b.as_constant().and_then(|it| u32::try_from(it).ok());
-        let shift = small.filter(|&shift| shift < bits);
+        // A shift's amount has 32 bits whatever its type, so a negative constant is a large one.
+        let is_negative = matches!(sources[1], Operand::Integer(..0));
+        let shift = small.filter(|&shift| shift < bits && !is_negative);
         let max = match (it.opcode, modifiers, rest) {
             ("add", [], []) => return Some(a.plus(b)),
             ("sub", [], []) => return Some(a.plus(b.times(-1))),

@@ -50,8 +50,13 @@ impl Printer<'_, '_> {
         }
     }
 
-    pub(super) fn offset(&mut self, address: Register, region: RegionId, space: Space) -> Register {
-        let (bits, start) = (address.bits, self.start(region, space, address.bits));
+    /// From the start of a region.
+    pub(super) fn offset(&mut self, access: &Access, region: RegionId) -> Register {
+        let bits = access.bits();
+        if access.address.base == Base::Region(region) {
+            return self.compute(bits, &format!("mov.b{bits}"), access.address.offset);
+        }
+        let (address, start) = (self.address(access), self.start(region, access.space, bits));
         self.compute(bits, &format!("sub.s{bits}"), format_args!("{address}, {start}"))
     }
 
@@ -59,16 +64,20 @@ impl Printer<'_, '_> {
     pub(super) fn is_outside(&mut self, access: &Access, candidates: &Candidates) -> Register {
         let regions = match candidates {
             Candidates::Among(regions) => regions.clone(),
-            Candidates::Any => self.analysis.origins.exposed(self.kernel, access.space),
+            Candidates::Any => {
+                let mut all = self.analysis.origins.exposed(self.kernel, access.space);
+                all.retain(|&it| !(access.is_write && self.kernel.regions[it].is_read_only()));
+                all
+            }
         };
-        let (address, mut outside) = (self.address(access), None);
+        let mut outside = None;
         for region in regions {
             let is_variable = matches!(
                 self.kernel.regions[region].kind,
                 Kind::Variable { is_writable: true, .. }
             );
             self.writes_variables |= is_variable && access.is_write;
-            let mut offset = self.offset(address, region, access.space);
+            let mut offset = self.offset(access, region);
             if access.extent.is_some() && offset.bits == 32 {
                 offset = self.compute(64, "cvt.u64.u32", offset);
             }
@@ -84,7 +93,7 @@ impl Printer<'_, '_> {
         }
         if *candidates == Candidates::Any && matches!(access.space, Space::Generic | Space::Global)
         {
-            self.search_table(access, address, outside);
+            self.search_table(access, outside);
         }
         outside
     }
@@ -103,9 +112,10 @@ impl Printer<'_, '_> {
 
     /// Clears `outside` if the access lies in what the launch declares. It is a binary search for the
     /// last row that starts at or before the address.
-    fn search_table(&mut self, access: &Access, mut address: Register, outside: Register) {
+    fn search_table(&mut self, access: &Access, outside: Register) {
         let [again, found, done] = [(); 3].map(|()| self.new_label());
         put!(self, "@!{outside} bra $L{done}");
+        let mut address = self.address(access);
         if access.space == Space::Global {
             address = self.compute(64, "cvta.global.u64", address);
         }

@@ -5,7 +5,9 @@ use std::mem::offset_of;
 use super::Printer;
 use crate::checks::analyze::{Batch, Candidates};
 use crate::checks::output::{Origin, Record, Site, SiteKind, Word};
-use crate::checks::tree::{Access, Kind, Label, Place, RegionId, Register, Registers};
+use crate::checks::tree::{
+    Access, Address, Base, Kind, Label, Place, RegionId, Register, Registers,
+};
 
 /// The module's own word: 0, then 1 once a thread is elected to write the record, and 2 once it has.
 pub(super) const ELECTION: &str = "$election";
@@ -63,19 +65,21 @@ impl Printer<'_, '_> {
         for (access, place, candidates) in others {
             self.report_if_outside(access, *place, candidates);
         }
-        let mut address = self.address(&last);
         if let (Some(mut extent), Candidates::Among(_)) = (last.extent.take(), candidates) {
+            // If its start is inside, then its end is what to show.
             self.report_if_outside(&last, place, candidates);
-            let bits = address.bits;
-            if bits == 32 {
+            let start = self.address(&last);
+            if start.bits == 32 {
                 extent = self.compute(32, "cvt.u32.u64", extent);
             }
-            let end =
-                self.compute(bits, &format!("add.s{bits}"), format_args!("{address}, {extent}"));
-            address =
-                self.compute(bits, &format!("sub.s{bits}"), format_args!("{end}, {}", last.bytes));
+            let end = self.compute(
+                start.bits,
+                &format!("add.s{}", start.bits),
+                format_args!("{start}, {extent}"),
+            );
+            last.address = Address { base: Base::Register(end), offset: -(last.bytes as i64) };
         }
-        let next = self.blame(&last, address, place, candidates);
+        let next = self.blame(&last, place, candidates);
         put!(self, "bra $L{next}");
     }
 
@@ -85,15 +89,14 @@ impl Printer<'_, '_> {
         place: Option<Place<'_>>,
         candidates: &Candidates,
     ) {
-        let (outside, address) = (self.is_outside(access, candidates), self.address(access));
-        let next = self.blame(access, address, place, candidates);
+        let outside = self.is_outside(access, candidates);
+        let next = self.blame(access, place, candidates);
         put!(self, "@{outside} bra $L{next}");
     }
 
     fn blame(
         &mut self,
         access: &Access,
-        address: Register,
         place: Option<Place<'_>>,
         candidates: &Candidates,
     ) -> Label {
@@ -104,8 +107,10 @@ impl Printer<'_, '_> {
             _ => None,
         };
         let (origin, region) = known.unzip();
-        let mut offset =
-            region.map_or(address, |region| self.offset(address, region, access.space));
+        let mut offset = match region {
+            Some(region) => self.offset(access, region),
+            None => self.address(access),
+        };
         if offset.bits == 32 {
             offset = self.compute(64, "cvt.s64.s32", offset);
         }

@@ -23,7 +23,7 @@ impl Printer<'_, '_> {
         let (extent, mut is_other) = (block.extent.ok_or_else(unknown)?, None);
         for &string in self.analysis.origins.of(format) {
             let text = self.kernel.regions[string].text().ok_or_else(unknown)?;
-            let bytes = block_bytes(text).map_err(|conversion| {
+            let (bytes, align) = block_bytes(text).map_err(|conversion| {
                 refuse(
                     format_args!("`%{}` in the format of a `printf`", conversion.escape_ascii()),
                     place,
@@ -31,6 +31,11 @@ impl Printer<'_, '_> {
             })?;
             let start = self.start(string, Space::Generic, 64);
             let differs = self.compute(1, "setp.ne.u64", format_args!("{format}, {start}"));
+            // A block that is not aligned may be read from the next address that is.
+            let address = self.address(block);
+            let negated = self.compute(64, "neg.s64", address);
+            let padding = self.compute(64, "and.b64", format_args!("{negated}, {}", align - 1));
+            let bytes = self.compute(64, "add.s64", format_args!("{padding}, {bytes}"));
             put!(self, "selp.b64 {extent}, {extent}, {bytes}, {differs}");
             is_other = Some(self.join("and.pred", is_other, differs));
         }
@@ -54,11 +59,11 @@ impl Printer<'_, '_> {
     }
 }
 
-/// The size of a format's arguments, each aligned to its own, or the conversion that is not allowed.
+/// The size and alignment of a format's arguments, or the conversion that is not allowed.
 /// `%s` and `%n` are not, since they follow a pointer.
-fn block_bytes(mut rest: &[u8]) -> Result<u64, u8> {
-    let mut end = 0_u64;
-    let mut add = |bytes| end = end.next_multiple_of(bytes) + bytes;
+fn block_bytes(mut rest: &[u8]) -> Result<(u64, u64), u8> {
+    let (mut end, mut align) = (0_u64, 1);
+    let mut add = |bytes| (end, align) = (end.next_multiple_of(bytes) + bytes, bytes.max(align));
     while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
         rest = &rest[at + 1..];
         if let [b'%', after @ ..] = rest {
@@ -85,5 +90,5 @@ fn block_bytes(mut rest: &[u8]) -> Result<u64, u8> {
         }
         rest = after;
     }
-    Ok(end)
+    Ok((end, align))
 }

@@ -7,6 +7,9 @@ use super::{Reader, allowed};
 use crate::base::Result;
 use crate::checks::tree::{Address, Base, Instruction, Kind, Operand, RegionId, Register, Space};
 
+/// Of an instruction, and of a vector in it.
+const MAX_OPERANDS: usize = 32;
+
 impl<'a> Reader<'a> {
     pub(super) fn operands(
         &mut self,
@@ -35,6 +38,11 @@ impl<'a> Reader<'a> {
                     operand => operand,
                 }
             };
+            if it.operands.len() == MAX_OPERANDS || operand.elements().len() > MAX_OPERANDS {
+                return Err(
+                    f.refuse(format_args!("an instruction of over {MAX_OPERANDS} operands"))
+                );
+            }
             it.operands.push(operand);
         }
         Ok(())
