@@ -126,3 +126,10 @@ fn a_limit_on_registers_replaces_the_kernel_s_own() {
     let ptx = Source::new(vec![text.into()]).instrument("k", &[], Some(40)).unwrap().ptx;
     assert!(ptx.contains(".maxnreg 40") && !ptx.contains("200"), "{ptx}");
 }
+
+#[test]
+fn a_write_to_a_variable_is_reported_even_where_it_needs_no_check() {
+    let writes = |body| instrument([module(".global .u32 count;", body)]).unwrap().writes_variables;
+    assert!(writes("red.global.add.u32 [count], 1;"));
+    assert!(!writes("ld.global.u32 %r0, [count]; st.u32 [%y], %r0;"));
+}

@@ -13,7 +13,7 @@ fn cover_reaches_every_element_of_a_ragged_length() -> Result<()> {
     let (source, mut target) = (gpu.first.upload(&[2; 700])?, gpu.first.upload(&[1; 700])?);
     gpu.first.launch(&gpu.mix.0, gpu.mix.0.cover(700)?, (&mut target, &source, 700))?;
     assert_eq!(gpu.first.download(&target)?, [5; 700]);
-    assert_eq!(gpu.mix.0.cover(0)?.grid().x, 1);
+    assert_eq!(gpu.mix.0.cover(0)?.grid().x, 0);
     assert_fails!(gpu.mix.0.cover(u64::MAX), InvalidArgument, "several elements");
     assert_fails!(gpu.mix.0.cover(-1), InvalidArgument);
     Ok(())
@@ -178,10 +178,18 @@ fn launch_options_run_where_the_device_has_them_and_are_refused_elsewhere() -> R
         (two_blocks.programmatic_dependency(true), has_hopper_features),
     ] {
         let (source, mut target) = (gpu.first.upload(&[2; 4])?, gpu.first.upload(&[1; 4])?);
-        let launched = gpu.first.launch(&gpu.mix.0, config, (&mut target, &source, 4));
+        // SAFETY: it touches four elements of each. The uploads before it are no kernels, so it cannot
+        // start ahead of them.
+        let launched =
+            unsafe { gpu.first.launch_unchecked(&gpu.mix.0, config, (&mut target, &source, 4)) };
         let expected = if is_supported { Ok(()) } else { Err(ErrorKind::Unsupported) };
         assert_eq!(launched.map_err(|error| error.kind()), expected, "{config:?}");
         assert_eq!(gpu.first.download(&target)?, [if is_supported { 5 } else { 1 }; 4]);
     }
+    let (source, mut target) = (gpu.first.upload(&[2; 4])?, gpu.first.upload(&[1; 4])?);
+    gpu.first.launch(&gpu.mix.0, two_blocks.cooperative(true), (&mut target, &source, 4))?;
+    let early = two_blocks.programmatic_dependency(true);
+    assert_fails!(gpu.first.launch(&gpu.mix.0, early, (&mut target, &source, 4)), Unsupported);
+    assert_eq!(gpu.first.download(&target)?, [5; 4]);
     Ok(())
 }

@@ -134,3 +134,45 @@ fn the_benchmarks_matrix_product_gives_the_same_bytes() {
         assert!(product[3].iter().all(|&it| it != 0));
     });
 }
+
+#[test]
+fn a_load_that_was_widened_within_a_word_reads_only_what_is_used() {
+    case(|| {
+        for (ty, size, count) in
+            [("short", 2, 7), ("unsigned char", 1, 3), ("signed char", 1, 7), ("char", 1, 15)]
+        {
+            let source = format!(
+                r#"extern "C" __global__ void k(int* y) {{
+                    extern __shared__ {ty} values[];
+                    values[threadIdx.x] = 3 * threadIdx.x - 5;
+                    __syncthreads();
+                    int sum = 0;
+                    for (int i = 0; i < {count}; i++) sum = 3 * sum + values[i];
+                    if (threadIdx.x == 0) *y = sum;
+                }}"#
+            );
+            let launch = |bytes| {
+                Launch::cpp(&source).config(LaunchConfig::new(1, count).shared_memory(bytes))
+            };
+            let expected = launch(16).run_unchecked(&[zeros(1)]);
+            assert_eq!(launch(size * count).run(&[zeros(1)]).passed(), expected, "{ty}");
+        }
+    });
+}
+
+#[test]
+fn the_used_bytes_of_a_shortened_load_keep_their_values() {
+    case(|| {
+        let uses = (1..8).map(|bytes| format!("and.b64 %d1, %d0, {};", (1_u64 << (8 * bytes)) - 1));
+        let others = [
+            "bfe.s64 %d1, %d0, 12, 27;",
+            "shr.s64 %d2, %d0, 20; cvt.s16.s64 %r0, %d2; cvt.s64.s16 %d1, %r0;",
+            "mov.b64 {%r0, %r1}, %d0; prmt.b32 %r2, %r0, %r1, 0x5D10; cvt.u64.u32 %d1, %r2;",
+            "mul.lo.s64 %d2, %d0, %d0; and.b64 %d1, %d2, 0xfffff;",
+        ];
+        for step in uses.chain(others.map(String::from)) {
+            let body = format!("ld.global.u64 %d0, [%y]; {step} st.global.u64 [%y+8], %d1;");
+            Launch::ptx("", &body).agree(&[InOut(vec![0x8493_a2b1, 0xf8e7_d6c5, 0, 0]), U32(0)]);
+        }
+    });
+}

@@ -3,7 +3,7 @@
 //! A wrong guess would fail a correct kernel, so whatever is in doubt gets no guess, and is then
 //! checked against everything that the kernel may use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::Flow;
 use crate::checks::tree::{
@@ -85,8 +85,8 @@ pub(in crate::checks) enum Candidates {
 
 pub(in crate::checks) struct Origins {
     guesses: Vec<Guess>,
-    /// The regions that a pointer with no guess may point into.
-    exposed: Vec<RegionId>,
+    /// The regions that a pointer with no guess may point into, by the space that it is used in.
+    exposed: HashMap<Space, Vec<RegionId>>,
     /// Whether the kernel's parameters have generic addresses.
     converts_parameters: bool,
     grid_barrier: RegionId,
@@ -100,7 +100,7 @@ impl Origins {
         let code = || order.iter().map(|&at| &kernel.code[at]);
         let mut origins = Self {
             guesses: vec![Constant; count],
-            exposed: Vec::new(),
+            exposed: HashMap::new(),
             converts_parameters: code().any(|it| it.opcode == "cvta" && it.space() == Space::Param),
             grid_barrier,
         };
@@ -122,7 +122,11 @@ impl Origins {
                 }
             }
         }
-        origins.exposed = origins.find_exposed(kernel, code());
+        let exposed = origins.find_exposed(kernel, code());
+        for space in [Space::Generic, Space::Global, Space::Shared, Space::Local, Space::Param] {
+            let regions = origins.in_space(kernel, &exposed, space).collect();
+            origins.exposed.insert(space, regions);
+        }
         origins
     }
 
@@ -140,8 +144,8 @@ impl Origins {
         if regions.is_empty() { Candidates::Any } else { Candidates::Among(regions) }
     }
 
-    pub(in crate::checks) fn exposed(&self, kernel: &Kernel<'_>, space: Space) -> Vec<RegionId> {
-        self.in_space(kernel, &self.exposed, space).collect()
+    pub(in crate::checks) fn exposed(&self, space: Space) -> Vec<RegionId> {
+        self.exposed.get(&space).cloned().unwrap_or_default()
     }
 
     fn in_space(
@@ -162,6 +166,8 @@ impl Origins {
         match operand {
             Operand::Region(region) => Pointer(vec![*region]),
             Operand::Special("%envreg1" | "%envreg2", _) => Pointer(vec![self.grid_barrier]),
+            // A large one may be an address that was written into the source.
+            Operand::Integer(value) if value.unsigned_abs() >> 32 > 0 => Loaded,
             Operand::Integer(_) => Constant,
             Operand::Register(register) if register.bits > 1 => {
                 self.guesses[register.index].clone()

@@ -74,6 +74,8 @@ pub(in crate::checks) struct Plan {
     /// In order of position.
     pub(in crate::checks) batches: Vec<Batch>,
     pub(in crate::checks) is_moved: Vec<bool>,
+    /// Whether a write that needs no check is to a variable of the module.
+    pub(in crate::checks) writes_variables: bool,
 }
 
 /// What addresses that are a constant apart have in common.
@@ -123,7 +125,11 @@ impl Plan {
             flow,
             origins,
             values: Values::new(kernel, flow),
-            plan: Self { batches: Vec::new(), is_moved: vec![false; kernel.code.len()] },
+            plan: Self {
+                batches: Vec::new(),
+                is_moved: vec![false; kernel.code.len()],
+                writes_variables: false,
+            },
             families: HashMap::new(),
             open: None,
             last_writes: vec![None; kernel.registers.all.len()],
@@ -157,6 +163,11 @@ impl Planner<'_, '_> {
                 && region.fixed_size().is_some_and(|size| offset + access.bytes <= size)
         });
         if is_inside && access.extent.is_none() {
+            let is_variable = |(region, _): (usize, _)| {
+                matches!(self.kernel.regions[region].kind, Kind::Variable { .. })
+            };
+            self.plan.writes_variables |=
+                access.is_write && sum.as_offset().is_some_and(is_variable);
             return;
         }
 

@@ -65,7 +65,7 @@ impl Printer<'_, '_> {
         let regions = match candidates {
             Candidates::Among(regions) => regions.clone(),
             Candidates::Any => {
-                let mut all = self.analysis.origins.exposed(self.kernel, access.space);
+                let mut all = self.analysis.origins.exposed(access.space);
                 all.retain(|&it| !(access.is_write && self.kernel.regions[it].is_read_only()));
                 all
             }

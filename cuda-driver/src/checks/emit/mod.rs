@@ -87,7 +87,7 @@ pub(super) fn module(kernel: &Kernel<'_>, analysis: &Analysis) -> Result<Checked
         spare_words: words::spare(kernel),
         sites: Numbered::new(),
         reports: BTreeMap::new(),
-        writes_variables: false,
+        writes_variables: analysis.plan.writes_variables,
         needs_cooperative: false,
     };
     printer.prologue();

@@ -2,6 +2,7 @@
 
 mod footprints;
 mod frames;
+mod used_bytes;
 mod widened;
 
 use super::refusal::refuse;

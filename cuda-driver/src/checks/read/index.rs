@@ -186,7 +186,8 @@ fn skip_variables<'a>(lexer: &mut Lexer<'a>) -> Result<Vec<&'a str>> {
 fn skip_directive(lexer: &mut Lexer<'_>, unit: &mut Unit) -> Result<()> {
     if lexer.eat(".file") {
         let (number, name) = (lexer.number()?, lexer.take());
-        unit.files.insert(number, unquote(name));
+        // Each site copies its file's name, so one that is longer than any path is left out.
+        unit.files.extend((name.len() <= 4096).then(|| (number, unquote(name))));
         while lexer.eat(",") {
             lexer.number::<u64>()?;
         }
