@@ -20,10 +20,14 @@ const CUDARC: &str = r#"cudarc = { version = "=0.19.10", default-features = fals
 pub fn measure() -> Result<()> {
     let repository = Path::new(PACKAGE).join("../..");
     let mut programs = [
-        (format!("cuda-safe = {{ path = {repository:?} }}"), include_str!("../../../examples/saxpy.rs")),
+        (
+            format!("cuda-safe = {{ path = {repository:?} }}"),
+            include_str!("../../../examples/saxpy.rs"),
+        ),
         (CUDARC.into(), include_str!("../examples/saxpy.rs")),
     ];
-    let seconds = best_of(ROUNDS, &mut programs, |(dependency, source)| clean_build(dependency, source))?;
+    let seconds =
+        best_of(ROUNDS, &mut programs, |(dependency, source)| clean_build(dependency, source))?;
     println!("\n| Clean debug build of saxpy | cuda-safe | cudarc |\n|---|--:|--:|");
     println!("| CPU-seconds | {:.1} | {:.1} |", seconds[0], seconds[1]);
     Ok(())

@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cuda_safe::blas::{self, AsMatrix, AsMatrixMut, Blas, Matmul};
 use cuda_safe::driver::{
-    self, ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module,
-    Stream,
+    self, ArgList, Buffer, Context, Dynamic, In, InOut, Kernel, LaunchConfig, Module, Stream,
 };
 use cuda_safe::nccl::{self, Communicator, Reduction, UniqueId};
 
