@@ -124,12 +124,12 @@ impl Model {
 
     fn update(&mut self, gradients: &[Tensor]) -> Result<()> {
         let Device { stream, program } = &*self.device;
-        let (mut table, mut reached) = (Vec::new(), Vec::new());
+        let (mut table, mut written, mut read) = (Vec::new(), Vec::new(), Vec::new());
         for ([weight, mean, variance], gradient) in self.layers.iter_mut().zip(gradients) {
             let addresses = [&*weight, mean, variance, gradient].map(|tensor| tensor.data.as_raw());
             table.push(Entry { addresses, len: gradient.data.len() as u64 });
-            reached.extend([weight, mean, variance].map(|tensor| tensor.data.write_access()));
-            reached.push(gradient.data.read_access());
+            written.extend([weight, mean, variance].map(|tensor| &mut tensor.data));
+            read.push(&gradient.data);
         }
         let longest = table.iter().map(|entry| entry.len).max().unwrap_or(1);
         let config = LaunchConfig::new((1, table.len()), longest);
@@ -137,7 +137,7 @@ impl Model {
         let advance: Kernel<(InOut<f32>,)> = program.kernel(stream.context(), "advance")?;
         let adamw: Kernel<(In<Entry>, In<f32>, f32)> = program.kernel(stream.context(), "adamw")?;
         stream.launch(&advance, LaunchConfig::new(1, 1), (&mut self.decay_powers,))?;
-        stream.launch(&adamw, config, Reaching((&table, &self.decay_powers, 0.03), &reached[..]))
+        stream.launch(&adamw, config, Reaching((&table, &self.decay_powers, 0.03), (written, read)))
     }
 }
 

@@ -53,14 +53,14 @@ pub use memory::{
 };
 pub use num_complex::Complex;
 pub use raw::{ComputeCapability, Device};
-pub use runtime::{Access, Completion, Context, Declared, Event, Stream};
+pub use runtime::{Completion, Context, Declared, Event, Stream};
 
 /// What the other crates of cuda-safe need of this one. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::base::{Class, refuse_child};
     pub use crate::kernel::{Origin, Passing};
-    pub use crate::runtime::{Lifeline, WeakStream};
+    pub use crate::runtime::{Access, Lifeline, WeakStream};
 
     /// The pass that adds a check to each access in a kernel's PTX.
     pub mod checks {

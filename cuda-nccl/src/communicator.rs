@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use cuda_driver::{Access, Context, Stream};
+use cuda_driver::internal::Access;
+use cuda_driver::{Context, Stream};
 use cuda_sys::driver::CUstream;
 use cuda_sys::nccl::{NCCL_SPLIT_NOCOLOR, ncclComm_t, ncclConfig_t};
 use smallvec::SmallVec;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use cuda_driver::{Access, View, ViewMut};
+use cuda_driver::internal::Access;
+use cuda_driver::{View, ViewMut};
 use cuda_sys::driver::CUdeviceptr;
 
 use crate::element::Type;

@@ -8,7 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cuda_driver::{Access, Context, Tracked};
+use cuda_driver::internal::Access;
+use cuda_driver::{Context, Tracked};
 
 use crate::ranks::Ranks;
 use crate::{Result, lock};

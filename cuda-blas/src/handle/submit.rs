@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use cuda_driver::{Access, Buffer, Declared, Operand, Result, Stream, Tracked};
+use cuda_driver::internal::Access;
+use cuda_driver::{Buffer, Declared, Operand, Result, Stream, Tracked};
 use cuda_sys::Driver;
 use cuda_sys::cublas::{Api, cublasHandle_t, cublasMath_t, cublasPointerMode_t};
 use cuda_sys::driver::CUstream;

@@ -1,7 +1,8 @@
 //! One run of a product, with its types erased.
 
 use bytemuck::Pod;
-use cuda_driver::{Access, Error, Result, View, ViewMut};
+use cuda_driver::internal::Access;
+use cuda_driver::{Error, Result, View, ViewMut};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 
 use super::problem::{Addend, Pointers, Problem, Types};

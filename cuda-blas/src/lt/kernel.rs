@@ -1,6 +1,7 @@
 //! A problem in cuBLASLt's own terms: its descriptors, the search for algorithms, and the call.
 
-use cuda_driver::{Access, ErrorKind, Result, Stream};
+use cuda_driver::internal::Access;
+use cuda_driver::{ErrorKind, Result, Stream};
 use cuda_sys::cublas::{cublasStatus_t, cudaDataType_t as DataType};
 use cuda_sys::cublaslt::{
     Api, cublasLtEpilogue_t as Epilogue, cublasLtMatmulAlgo_t,

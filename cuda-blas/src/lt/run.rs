@@ -5,7 +5,8 @@
 
 use std::ptr;
 
-use cuda_driver::{Access, Buffer, Result, Stream};
+use cuda_driver::internal::Access;
+use cuda_driver::{Buffer, Result, Stream};
 use cuda_sys::cublas::{cublasComputeType_t as Compute, cudaDataType_t as DataType};
 
 use super::algorithm::Algorithm;

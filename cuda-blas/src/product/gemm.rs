@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_driver::{Access, Complex, ErrorKind, Result, Stream};
+use cuda_driver::internal::Access;
+use cuda_driver::{Complex, ErrorKind, Result, Stream};
 use cuda_sys::cublas::{
     Api, cublasComputeType_t as Compute, cublasGemmAlgo_t, cublasHandle_t,
     cudaDataType_t as DataType,

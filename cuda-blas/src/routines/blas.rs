@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, MutexGuard, OnceLock};
 
-use cuda_driver::{Access, Context, Operand, Result, Stream};
+use cuda_driver::internal::Access;
+use cuda_driver::{Context, Operand, Result, Stream};
 use cuda_sys::cublas::{Api, cublasHandle_t};
 
 use super::mirror::Mirror;

@@ -2,7 +2,8 @@
 
 use std::ptr;
 
-use cuda_driver::{Access, Buffer, Result, View};
+use cuda_driver::internal::Access;
+use cuda_driver::{Buffer, Result, View};
 use cuda_sys::cublas::cudaDataType_t as DataType;
 
 use super::Address;

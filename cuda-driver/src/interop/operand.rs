@@ -18,7 +18,6 @@ use crate::runtime::{Access, Declared};
 /// | `&Buffer<T>`, `&Arc<Buffer<T>>`, a [`View`], `&ViewMut<T>` | A read | `*const T` |
 /// | `&mut Buffer<T>`, a [`ViewMut`] | A write, which may read too | `*mut T` |
 /// | `&Tracked<T>`, `&mut Tracked<T>` | A read, a write | `&T` |
-/// | A slice of [`Access`], as in `&list[..]` | Memory that the call reaches indirectly | `()` |
 /// | `&Declared` | What other operands have added to that [`Declared`] | `()` |
 /// | A tuple of up to 24, a `Vec` or an `Option` | Each of its operands | The same of what each gives |
 ///
@@ -57,6 +56,7 @@ pointers! { ViewMut, Write, *mut T:
     &'a mut Buffer<T, M>, ViewMut<'a, T, M>, &'a mut ViewMut<'_, T, M>
 }
 
+#[doc(hidden)]
 impl<'a> Operand<'a> for &'a [Access<'_>] {
     type Raw = ();
 

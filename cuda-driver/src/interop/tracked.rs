@@ -73,12 +73,14 @@ impl<T> Tracked<T> {
     }
 
     /// Declares a use that may overlap other reads.
+    #[doc(hidden)]
     #[inline]
     pub fn read_access(&self) -> Access<'_> {
         Access::new(&self.resource, Mode::Read)
     }
 
     /// Declares a use that may overlap no other.
+    #[doc(hidden)]
     #[inline]
     pub fn write_access(&mut self) -> Access<'_> {
         Access::new(&self.resource, Mode::Write)

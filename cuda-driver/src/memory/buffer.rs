@@ -98,13 +98,15 @@ impl<T: Pod, M: Memory> Buffer<T, M> {
         ViewMut::new(self.span())
     }
 
-    /// Declares a read of memory that work reaches indirectly; see [`Access`].
+    /// Declares a read, for the other crates of cuda-safe.
+    #[doc(hidden)]
     #[inline]
     pub fn read_access(&self) -> Access<'_> {
         self.span().access(Mode::Read)
     }
 
     /// As `read_access`, for work that may also write it.
+    #[doc(hidden)]
     #[inline]
     pub fn write_access(&mut self) -> Access<'_> {
         self.span().access(Mode::Write)

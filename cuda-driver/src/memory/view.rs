@@ -102,7 +102,8 @@ impl<'a, T: Pod, M: Memory> View<'a, T, M> {
         self.span.slice::<T>(range).map(Self::new)
     }
 
-    /// Declares a read of memory that work reaches indirectly; see [`Access`].
+    /// Declares a read, for the other crates of cuda-safe.
+    #[doc(hidden)]
     #[inline]
     pub fn read_access(&self) -> Access<'a> {
         self.span.access(Mode::Read)
@@ -154,12 +155,14 @@ impl<'a, T: Pod, M: Memory> ViewMut<'a, T, M> {
     }
 
     /// As `read_access`, for work that may also write it.
+    #[doc(hidden)]
     #[inline]
     pub fn write_access(&mut self) -> Access<'_> {
         self.span.access(Mode::Write)
     }
 
-    /// As [`write_access`](Self::write_access), for the whole of the borrow.
+    /// As `write_access`, for the whole of the borrow.
+    #[doc(hidden)]
     #[inline]
     pub fn into_write_access(self) -> Access<'a> {
         self.span.access(Mode::Write)

@@ -11,10 +11,8 @@ use smallvec::SmallVec;
 use super::Resource;
 use crate::ordering::Mode;
 
-/// A declared read or write of a buffer or a [`Tracked`](crate::Tracked) value, for memory that work
-/// reaches indirectly. [`Reaching`](crate::Reaching) and
-/// [`Stream::submit`](crate::Stream::submit) take a list of them. It holds the borrow that it was
-/// made from.
+/// A declared read or write of a buffer or a [`Tracked`](crate::Tracked) value. It holds the borrow that
+/// it was made from. Users declare [operands](crate::Operand), which give these.
 pub struct Access<'a> {
     resource: Option<&'a Arc<Resource>>,
     pub(crate) mode: Mode,
@@ -58,7 +56,7 @@ pub struct Declared<'a> {
 }
 
 impl<'a> Declared<'a> {
-    /// Adds one.
+    #[doc(hidden)]
     pub fn push(&mut self, access: Access<'a>) {
         self.accesses.push(access);
     }

@@ -24,10 +24,10 @@ fn gated_memory_behind_a_pointer_table_is_ordered_and_kept_by_a_graph() -> Resul
     let dynamic: Kernel<Dynamic> = module.kernel("bump")?;
     let (mut kept, mut dropped) = (gpu.first.upload(&[0_u32])?, gpu.first.upload(&[0_u32])?);
     let table = gpu.first.upload(&[kept.as_raw(), dropped.as_raw()])?;
-    let reached = [kept.write_access(), dropped.write_access()];
-    gpu.first.launch(&bump, threads(2), Reaching((&table,), &reached[..]))?;
-    let graph =
-        graph_of(&gpu.ctx, |on| on.launch(&bump, threads(2), Reaching((&table,), &reached[..])))?;
+    gpu.first.launch(&bump, threads(2), Reaching((&table,), vec![&mut kept, &mut dropped]))?;
+    let graph = graph_of(&gpu.ctx, |on| {
+        on.launch(&bump, threads(2), Reaching((&table,), vec![&mut kept, &mut dropped]))
+    })?;
     gpu.ctx.synchronize()?;
 
     let gate = close_gate(&gpu.first);

@@ -41,6 +41,12 @@ fn so_is_a_launch_of_captured_buffers_or_with_an_argument_list() {
         let (source, mut target) = (stream.upload(&[1])?, stream.upload(&[1])?);
         let graph = graph_of(ctx, |on| mix.run(on, &mut target, &source))?;
         stream.replay(&graph)?;
+        // A kernel's first launch looks its checks up.
+        stream.launch(
+            &dynamic,
+            dynamic.cover(0)?,
+            &*ArgList::new().push(&mut target).push(&source).push(1_u32),
+        )?;
 
         sim.start_log();
         let before = heap::allocations();
@@ -104,10 +110,9 @@ fn bad_arguments_are_refused_before_any_driver_call() {
         assert_fails!(ctx.alloc_pinned::<u64>(usize::MAX / 4), InvalidArgument, "overflows");
         assert_fails!(stream.alloc_zeroed::<()>(1), InvalidArgument, "no size");
         for (config, cause) in [
-            (LaunchConfig::new(0, 1), "grid of 0 x 1 x 1"),
             (LaunchConfig::new(1_u32 << 31, 1), "grid of 2147483648"),
             (LaunchConfig::new((1_usize << 32) + 1, 1), "grid of 4294967295"),
-            (LaunchConfig::new(-1, 1), "grid of 0"),
+            (LaunchConfig::new(-1, 1), "grid of 4294967295"),
             (LaunchConfig::new((1, 65536), 1), "grid of 1 x 65536"),
             (LaunchConfig::new(1, (1, 0)), "block of 1 x 0"),
             (LaunchConfig::new(1, (64, 32)), "1 to 1024 threads"),

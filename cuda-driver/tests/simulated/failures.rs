@@ -64,7 +64,12 @@ fn program() -> Result<Vec<u32>> {
 }
 
 fn leaked(before: &Ledger, after: &Ledger) -> usize {
-    KINDS.iter().map(|&kind| after.count(kind) - before.count(kind)).sum()
+    // The program has one module, and the driver holds its checked kernel as another.
+    let more = |kind| after.count(kind) - before.count(kind);
+    KINDS
+        .iter()
+        .map(|&it| if it == Resource::Module { more(it).div_ceil(2) } else { more(it) })
+        .sum()
 }
 
 /// On a new thread each time, so that a failure to restore the thread's state ends with its run.

@@ -87,7 +87,10 @@ fn an_overrun_of_a_reused_buffer_is_still_caught() {
         let address = stream.upload(&[0_u32; 4])?.as_raw();
         let mut target = stream.alloc_zeroed(4)?;
         assert_eq!(target.as_raw(), address);
-        stream.launch(&mix.0, LaunchConfig::new(1, 5), (&mut target, &source, 5))?;
+        // SAFETY: it overruns its target, which the simulator stops.
+        unsafe {
+            stream.launch_unchecked(&mix.0, LaunchConfig::new(1, 5), (&mut target, &source, 5))
+        }?;
         assert_fails!(stream.synchronize(), Fault);
         assert_eq!(sim.take_violations()[0].kind(), ViolationKind::OutOfBounds);
         Ok(())

@@ -8,7 +8,8 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use cuda_driver::{Access, Stream};
+use cuda_driver::Stream;
+use cuda_driver::internal::Access;
 use cuda_sys::driver::CUstream;
 use smallvec::SmallVec;
 

@@ -280,7 +280,11 @@ impl Build<'_> {
                 // The assembler cannot read a file's name that has a quote in it.
                 refused if refused.log.contains("Parsing error") => run(&flags)?,
                 output => {
-                    let users = inputs.files.iter().map(|file| short_names.of(&file.name));
+                    let shown = ShortNames::new(inputs);
+                    let users = inputs
+                        .files
+                        .iter()
+                        .map(|file| [short_names.of(&file.name), shown.of(&file.name)]);
                     let ptx =
                         lines::with_portable_names(&output.ptx, users, &headers, toolkit_dirs);
                     Output { ptx, ..output }

@@ -36,7 +36,8 @@ fn run(bundle: &Bundle) -> i32 {
     let kernel: Kernel<(InOut<i32>,)> = bundle.kernel(&ctx, "which").unwrap();
     let stream = ctx.stream().unwrap();
     let mut out = stream.upload(&[0]).unwrap();
-    stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)).unwrap();
+    // SAFETY: it writes one element. Only the code as it was compiled is marked.
+    unsafe { stream.launch_unchecked(&kernel, LaunchConfig::new(1, 1), (&mut out,)) }.unwrap();
     stream.download(&out).unwrap()[0]
 }
 

@@ -21,8 +21,10 @@ fn fast_math_approximates_division() {
 #[test]
 fn line_info_and_debug_reach_the_code() {
     let program = || uncached(STORE_VALUE).define("VALUE", 1).name("mine.cu");
-    assert!(!build(&program()).ptx().contains(".loc"));
-    let with_lines = build(&program().line_info(true));
+    let has_lines = |cubin: &[u8]| cubin.windows(11).any(|it| it == b".debug_line");
+    let (plain, with_lines) = (build(&program()), build(&program().line_info(true)));
+    assert_contains(plain.ptx(), "\"mine.cu\"");
+    assert!(!has_lines(plain.cubin().unwrap()) && has_lines(with_lines.cubin().unwrap()));
     assert_contains(with_lines.ptx(), "mine.cu");
     assert_contains(with_lines.ptx(), ".target sm_80\n");
     assert_contains(build(&program().debug(true).line_info(true)).ptx(), ".target sm_80, debug");

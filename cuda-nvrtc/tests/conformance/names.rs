@@ -103,7 +103,7 @@ fn a_refused_launch_names_the_kernel_as_the_source_does() {
     let (program, ctx) = (uncached("namespace a { __global__ void idle() {} }"), context());
     let (idle, stream) = (program.kernel::<()>(&ctx, "a::idle").unwrap(), ctx.stream().unwrap());
     let new = LaunchConfig::new;
-    for config in [new(1, 4096), new(0, 1), new(1, 1).shared_memory(1 << 30)] {
+    for config in [new(1, 4096), new(-1, 1), new(1, 1).shared_memory(1 << 30)] {
         assert_contains(stream.launch(&idle, config, ()).unwrap_err(), "a::idle");
     }
     assert_contains(idle.resident_blocks(0, 0).unwrap_err(), "a::idle");

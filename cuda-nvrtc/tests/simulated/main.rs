@@ -17,7 +17,8 @@ fn architecture_run(program: &Program, ordinal: usize) -> i32 {
     let kernel: Kernel<(InOut<i32>,)> = program.kernel(&ctx, "architecture").unwrap();
     let stream = ctx.stream().unwrap();
     let mut out = stream.upload(&[0]).unwrap();
-    stream.launch(&kernel, LaunchConfig::new(1, 1), (&mut out,)).unwrap();
+    // SAFETY: it writes one element. A safe launch would load one more module.
+    unsafe { stream.launch_unchecked(&kernel, LaunchConfig::new(1, 1), (&mut out,)) }.unwrap();
     stream.download(&out).unwrap()[0]
 }
 

@@ -27,7 +27,7 @@ fn main() -> cuda_safe::Result<()> {
     let mut y = stream.alloc_zeroed(3)?;
     let range = Range { low: -1.0, high: 1.0 };
     stream.launch(&amplify, amplify.cover(3)?, (&x, &mut y, 3))?;
-        stream.launch(&clip, clip.cover(3)?, (&mut y, range, 3))?;
+    stream.launch(&clip, clip.cover(3)?, (&mut y, range, 3))?;
     let y = stream.download(&y)?;
     assert_eq!(y, [-1.0, 0.5, 1.0]);
     println!("{y:?}");

@@ -75,7 +75,7 @@ pub(super) fn steady_addresses(
         }
     }
     if zeroes_exposed {
-        origins.exposed(kernel, Space::Local).into_iter().for_each(|it| is_zeroed[it] = true);
+        origins.exposed(Space::Local).into_iter().for_each(|it| is_zeroed[it] = true);
     }
     (0..is_zeroed.len())
         .filter(|&it| is_zeroed[it] && kernel.regions[it].kind == Kind::Local)
