@@ -58,7 +58,7 @@ fn step(clique: &Clique, replicas: &mut [Replica]) -> cuda_safe::Result<()> {
     let (config, mut slopes) = (LaunchConfig::new(1, FEATURES), Vec::new());
     for Replica { stream, gradient, samples, weights, .. } in &*replicas {
         let mut own = stream.alloc_zeroed(FEATURES)?;
-        stream.launch(gradient, config, (samples, weights, &mut own, ROWS_PER_DEVICE as u32))?;
+        stream.launch(gradient, config, (samples, weights, &mut own, ROWS_PER_DEVICE))?;
         slopes.push(own);
     }
     clique.run(

@@ -40,7 +40,7 @@ impl Worker {
         let (mut keys, mut values) = (stream.alloc_zeroed(n)?, stream.alloc_zeroed(n)?);
         self.keys.write()?[..n].copy_from_slice(request);
         stream.copy(self.keys.slice(..n)?, &mut keys)?;
-        let args = (&service.table, TABLE_LEN, &keys, &mut values, n as u32);
+        let args = (&service.table, TABLE_LEN, &keys, &mut values, n);
         stream.launch(&service.look_up, service.look_up.cover(n)?, args)?;
         stream.copy(&values, self.values.slice_mut(..n)?)?;
 

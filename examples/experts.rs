@@ -21,8 +21,8 @@ fn main() -> Result<()> {
     // `rows` is a permutation of the tokens.
     let gather = |matrix: &Buffer<bf16>, rows: &[u32]| -> Result<Buffer<bf16>> {
         let (mut gathered, columns) = (stream.alloc_zeroed(matrix.len())?, matrix.len() / TOKENS);
-        let args = (matrix, &stream.upload(rows)?, &mut gathered, columns as u32);
-        stream.launch(&kernel, LaunchConfig::new(TOKENS as u32, 32), args)?;
+        let args = (matrix, &stream.upload(rows)?, &mut gathered, columns);
+        stream.launch(&kernel, LaunchConfig::new(TOKENS, 32), args)?;
         Ok(gathered)
     };
 

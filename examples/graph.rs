@@ -25,7 +25,7 @@ fn simulate(
     rod: &mut Buffer<f32>,
     scratch: &mut Buffer<f32>,
 ) -> cuda_safe::Result<()> {
-    let n = rod.len().min(scratch.len()) as u32;
+    let n = rod.len().min(scratch.len());
     for _ in 0..STEP_PAIRS {
         stream.launch(diffuse, diffuse.cover(n)?, (&*rod, &mut *scratch, n))?;
         stream.launch(diffuse, diffuse.cover(n)?, (&*scratch, &mut *rod, n))?;

@@ -94,8 +94,8 @@ fn main() -> Result<()> {
     let (passes, ()) = stream.capture(&ctx.graph_pool(), || {
         let (logits, saved) = forward(&blas, &stream, &layers, stream.upload(&samples)?)?;
         let mut dz = stream.alloc_zeroed(logits.len())?;
-        let args = (&logits, &stream.upload(&labels)?, &mut dz, WIDTHS[3] as u32);
-        stream.launch(&loss_gradient, LaunchConfig::new(BATCH as u32, 32), args)?;
+        let args = (&logits, &stream.upload(&labels)?, &mut dz, WIDTHS[3]);
+        stream.launch(&loss_gradient, LaunchConfig::new(BATCH, 32), args)?;
         backward(&blas, &stream, (&layers, &mut gradients), &saved, dz, &factors)
     })?;
 

@@ -57,7 +57,7 @@ fn main() -> cuda_safe::Result<()> {
         let (slot, len) = (&mut slots[0], chunk.len());
         slot.host_input.write()?[..len].copy_from_slice(chunk);
         upload.copy(slot.host_input.slice(..len)?, slot.input.slice_mut(..len)?)?;
-        let args = (&slot.input, &mut slot.output, len as u32);
+        let args = (&slot.input, &mut slot.output, len);
         compute.launch(&square, square.cover(len)?, args)?;
         // As late as possible, so that the device has work queued while the host waits.
         slot.collect_into(&mut results)?;

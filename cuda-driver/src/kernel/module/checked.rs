@@ -19,12 +19,17 @@ use crate::kernel::parameter::Declaration;
 use crate::ordering::Mode;
 use crate::raw::{Handle, Primary, call};
 
+type Assemble = dyn Fn(&str) -> Option<Vec<u8>> + Send;
+
+/// A kernel's symbol, which of its parameters are buffers, and its limit of registers.
+type FormKey = (String, Vec<bool>, Option<u32>);
+
 /// What `cuda-nvrtc` knows of where a module came from. It is public only for that crate.
 pub struct Origin {
     /// The PTX that its code was made from, one unit or several that were linked.
     pub ptx: Vec<String>,
     /// Turns a module of PTX into a CUBIN, for a driver that is too old to compile it, and to save time.
-    pub assemble: Box<dyn Fn(&str) -> Option<Vec<u8>> + Send>,
+    pub assemble: Box<Assemble>,
     /// Gives the C++ name of a symbol.
     pub demangle: fn(&str) -> String,
 }
@@ -39,8 +44,8 @@ impl std::fmt::Debug for Origin {
 #[derive(Default)]
 pub(super) struct CheckedForms {
     origin: Option<(Source, Origin)>,
-    /// By symbol, pointers and limit of registers. A kernel that cannot be checked has its error.
-    kernels: HashMap<(String, Vec<bool>, Option<u32>), Result<Arc<CheckedKernel>>>,
+    /// A kernel that cannot be checked has its error.
+    kernels: HashMap<FormKey, Result<Arc<CheckedKernel>>>,
     modules: Vec<Handle<CUmodule>>,
     /// By symbol.
     carveouts: HashMap<String, i32>,

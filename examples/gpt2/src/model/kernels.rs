@@ -1,7 +1,7 @@
-//! Safe functions that launch the kernels. All the program's `unsafe` is here.
+//! The launches of the kernels.
 //!
 //! A kernel's sizes are fixed when it is compiled. Each function slices its buffers to what the
-//! kernel touches, so a short buffer is an error and never an access out of bounds.
+//! kernel touches, so a short buffer is refused before a failed check can end the context.
 
 use cuda_safe::Result;
 use cuda_safe::prelude::*;
@@ -161,7 +161,7 @@ impl<T: Number> Kernels<T> {
         stream.launch(&self.attend, launch, (qkv, done, cache, &mut partials))?;
 
         let launch = LaunchConfig::new((rows, heads), BLOCK);
-        stream.launch(&self.merge_splits, launch, (&partials, splits as u32, output))
+        stream.launch(&self.merge_splits, launch, (&partials, splits, output))
     }
 
     /// Counts `rows` more tokens as `done`, and appends the token with the highest logit.
