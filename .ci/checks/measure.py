@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -46,8 +46,17 @@ def compare(file, step, refused):
             kernel, reason = line.split(" ", 1)
             refused[reason].append(kernel)
         checked = [it for it in (Path(folder, f"{kernel}.ptx") for kernel in masks) if it.exists()][::step]
-        after = pool.map(lambda it: cached("figures", it, machine_code.measure)[it.stem], checked)
-        return len(masks), {it.stem: (before[it.stem], figures) for it, figures in zip(checked, after)}
+        groups = (join(checked[at : at + 16]) for at in range(0, len(checked), 16))
+        after = ChainMap(*pool.map(lambda it: cached("figures", it, machine_code.measure), groups))
+        return len(masks), {it.stem: (before[it.stem], after[it.stem]) for it in checked}
+
+
+def join(files):
+    """Makes one module of several, since nvdisasm takes longer to start than to list a kernel."""
+    texts = [it.read_text().replace("$", f"${it.stem}$").split("\n", 3) for it in files]
+    joined = files[0].with_suffix(".joined.ptx")
+    joined.write_text("\n".join(texts[0][:3] + [text[3] for text in texts]))
+    return joined
 
 
 def growth(pair, figure):

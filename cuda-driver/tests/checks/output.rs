@@ -68,6 +68,19 @@ fn a_load_that_feeds_an_address_cannot_be_repeated() {
     assert!(!old.contains("relaxed"));
 }
 
+/// A run cannot show this, since only ptxas would give such a register two values.
+#[test]
+fn no_register_is_read_before_it_is_written() {
+    let body = "@%p0 mov.b64 %d0, %d1; @%p1 bra L; mov.b64 %d2, 4; L: add.s64 %d3, %d0, %d2;
+        add.s64 %d4, %d4, %d3; st.u32 [%d4], %r0;";
+    let ptx = ptx("", body);
+    let entry = &ptx[..ptx.find("ld.param").unwrap()];
+    assert_eq!(
+        ["mov.pred", "mov.b32", "mov.b64"].map(|zeroing| entry.matches(zeroing).count()),
+        [2, 1, 4]
+    );
+}
+
 #[test]
 fn neighbours_share_a_check_and_a_bounded_index_needs_none() {
     let checked =
@@ -104,6 +117,15 @@ fn only_variables_passed_by_address_count() {
     ] {
         assert!(has(items), "{items}");
     }
+}
+
+#[test]
+fn any_write_that_may_reach_a_variable_is_told() {
+    let writes = |body| instrument([module(".global .u32 v;", body)]).unwrap().writes_variables;
+    assert!(writes("st.global.u32 [v], 1;"));
+    assert!(writes("red.add.u32 [v], 1;"));
+    assert!(writes("ld.global.u32 %r0, [v]; ld.u64 %d0, [%y]; st.u32 [%d0], %r0;"));
+    assert!(!writes("ld.global.u32 %r0, [v]; st.u32 [%y], %r0;"));
 }
 
 /// These would take minutes if their cost grew with the square of their size.

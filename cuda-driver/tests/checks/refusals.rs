@@ -30,7 +30,7 @@ fn what_cannot_be_checked_is_refused_by_name() {
         ("st.global.shared.u32 [%y], 1;", "this form"),
         ("st.global.u32 [%y], {%r0, %r1};", "this form"),
         ("st.global.u32 [%i], 1;", "this form"),
-        ("st.global.u32 [%y+4294967296], 1;", "the offset"),
+        ("st.shared.u32 [%i+4294967296], 1;", "the offset"),
         ("mov.u32 %r0, %envreg3;", "`%envreg3`"),
         ("mov.u32 %r0, %reserved_smem_offset_1;", "`%reserved_smem_offset_1`"),
         ("call %y, (), prototype;", "indirect call"),

@@ -1,5 +1,7 @@
 //! Launches a checked kernel named `k`.
 
+use std::sync::Once;
+
 use cuda_driver::internal::checks::{Checked, Origin, Record, Site, SiteKind, Source, Word};
 use cuda_driver::{ArgList, Context, Dynamic, ErrorKind, LaunchConfig, Module, PinnedBuffer};
 use cuda_nvrtc::{Cache, Program};
@@ -42,6 +44,7 @@ pub(crate) struct Launch {
     units: Vec<String>,
     config: LaunchConfig,
     others: Vec<Arg>,
+    assembled: Once,
 }
 
 #[derive(Debug)]
@@ -90,7 +93,7 @@ impl Launch {
 
     /// The first unit must hold whatever variables the kernel reaches.
     pub(crate) fn units(units: Vec<String>) -> Self {
-        Self { units, config: LaunchConfig::new(1, 1), others: Vec::new() }
+        Self { units, config: LaunchConfig::new(1, 1), others: Vec::new(), assembled: Once::new() }
     }
 
     pub(crate) fn config(self, config: LaunchConfig) -> Self {
@@ -105,7 +108,7 @@ impl Launch {
         let is_value = |it: &Arg| matches!(it, Arg::U32(_) | Arg::U64(_) | Arg::Struct(_));
         let is_pointer: Vec<_> = arguments.iter().map(|it| !is_value(it)).collect();
         let checked = Source::new(self.units.clone()).instrument("k", &is_pointer).unwrap();
-        assemble(&checked.ptx);
+        self.assembled.call_once(|| assemble(&checked.ptx));
         let (memory, record) = self.execute(arguments, Some(&checked));
         let failure = record.map(|record| (checked.sites[record.site as usize].clone(), record));
         Outcome { memory, failure, checked }

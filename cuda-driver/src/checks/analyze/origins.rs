@@ -83,6 +83,15 @@ pub(in crate::checks) enum Candidates {
     Any,
 }
 
+impl Candidates {
+    pub(super) fn may_be(&self, region: RegionId) -> bool {
+        match self {
+            Self::Among(regions) => regions.contains(&region),
+            Self::Any => true,
+        }
+    }
+}
+
 pub(in crate::checks) struct Origins {
     guesses: Vec<Guess>,
     /// The regions that a pointer with no guess may point into.

@@ -150,9 +150,12 @@ impl Planner<'_, '_> {
     fn cover(&mut self, mut member: Member) {
         let (mut access, guard) = (member.access, self.kernel.code[member.instruction].guard);
         let sum = self.values.address(access.address, access.bits());
-        let is_inside = sum.as_offset().is_some_and(|(region, offset)| {
-            let region = &self.kernel.regions[region];
-            region.space() == access.space
+        let candidates = self.origins.candidates(self.kernel, &access);
+        let is_inside = sum.as_offset().is_some_and(|(id, offset)| {
+            let region = &self.kernel.regions[id];
+            // The other analyses take an access to lie among its candidates.
+            candidates.may_be(id)
+                && region.space() == access.space
                 && !(access.is_write && region.is_read_only())
                 && region.fixed_size().is_some_and(|size| offset + access.bytes <= size)
         });
@@ -164,11 +167,11 @@ impl Planner<'_, '_> {
         if let Some((region, offset)) = sum.as_fixed()
             && matches!(self.kernel.regions[region].kind, Kind::Argument(_))
             && access.space == Space::Global
+            && candidates == Candidates::Among(vec![region])
         {
             access.address = Address { base: Base::Region(region), offset };
             member.access = access;
         }
-        let candidates = self.origins.candidates(self.kernel, &access);
         let check = Check { span: access, candidates: candidates.clone(), members: vec![member] };
         if access.extent.is_some() {
             self.add_batch(check, guard);

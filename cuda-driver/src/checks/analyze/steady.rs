@@ -84,8 +84,8 @@ pub(super) fn steady_addresses(
 
 /// A load that is relaxed within the block still uses the first-level cache. A volatile one is allowed anywhere.
 fn strengthen(load: &mut Instruction<'_>, may_relax: bool) {
+    load.modifiers.retain(|word| *word != "weak" && !is_among(word, CACHE_HINTS));
     if !["volatile", "relaxed", "acquire"].iter().any(|order| load.has(order)) {
-        load.modifiers.retain(|word| *word != "weak" && !is_among(word, CACHE_HINTS));
         let order: &[_] = if may_relax { &["relaxed", "cta"] } else { &["volatile"] };
         load.modifiers.splice(0..0, order.iter().copied());
     }

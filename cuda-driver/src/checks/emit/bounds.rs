@@ -3,7 +3,7 @@
 use super::Printer;
 use crate::checks::analyze::{Batch, Candidates};
 use crate::checks::output::Word;
-use crate::checks::tree::{Access, Base, Guard, Kind, RegionId, Register, Space};
+use crate::checks::tree::{Access, Base, Guard, RegionId, Register, Space};
 
 /// The bytes of a row of [`Word::Reached`].
 const ROW: u64 = 24;
@@ -72,11 +72,6 @@ impl Printer<'_, '_> {
         };
         let mut outside = None;
         for region in regions {
-            let is_variable = matches!(
-                self.kernel.regions[region].kind,
-                Kind::Variable { is_writable: true, .. }
-            );
-            self.writes_variables |= is_variable && access.is_write;
             let mut offset = self.offset(access, region);
             if access.extent.is_some() && offset.bits == 32 {
                 offset = self.compute(64, "cvt.u64.u32", offset);

@@ -69,7 +69,6 @@ struct Printer<'k, 'a> {
     failure: Failure,
     /// The blocks that load a region's lengths for the record.
     reports: BTreeMap<Option<RegionId>, Label>,
-    writes_variables: bool,
     needs_cooperative: bool,
 }
 
@@ -87,14 +86,14 @@ pub(super) fn module(kernel: &Kernel<'_>, analysis: &Analysis) -> Result<Checked
         spare_words: words::spare(kernel),
         sites: Numbered::new(),
         reports: BTreeMap::new(),
-        writes_variables: false,
         needs_cooperative: false,
     };
     printer.prologue();
     printer.body()?;
     printer.failure_blocks();
     let ptx = printer.whole_module()?;
-    let Printer { words, sites, writes_variables, needs_cooperative, .. } = printer;
+    let Printer { words, sites, needs_cooperative, .. } = printer;
+    let writes_variables = analysis.writes_variables;
     Ok(Checked { ptx, words: words.all, sites: sites.all, writes_variables, needs_cooperative })
 }
 

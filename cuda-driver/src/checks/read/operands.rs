@@ -157,12 +157,20 @@ impl<'a> Reader<'a> {
             _ => return Err(before.unexpected()),
         };
         let offset = offset(&mut f.lexer)?;
-        // PTX gives an offset 32 bits, and does not say what becomes of a larger one.
-        if i32::try_from(offset).is_err() {
-            return Err(f.refuse(format_args!("the offset {offset} in an address")));
-        }
         f.lexer.expect("]")?;
-        Ok(Address { base, offset })
+        // PTX gives an offset 32 bits and does not say what becomes of a larger one, which NVRTC 11 writes.
+        match base {
+            _ if i32::try_from(offset).is_ok() => Ok(Address { base, offset }),
+            Base::Register(start) if start.bits == 64 => {
+                let sum = self.kernel.registers.add(64);
+                self.push(
+                    "add.s64",
+                    [Operand::Register(sum), Operand::Register(start), Operand::Integer(offset)],
+                );
+                Ok(Address { base: Base::Register(sum), offset: 0 })
+            }
+            _ => Err(f.refuse(format_args!("the offset {offset} in an address"))),
+        }
     }
 }
 
