@@ -82,7 +82,7 @@ print(f"accepted: {accepted} of {total}")
 for reason, kernels in refused.items():
     print(f"  {reason}: {' '.join(kernels)}")
 growths = percentiles(growth(pair, "hot") for pair in pairs.values())
-print("hot instructions: %+.0f%% at the median, %+.0f%% at the 90th percentile" % growths)
+print("hot instructions: %+.1f%% at the median, %+.1f%% at the 90th percentile" % growths)
 growths = percentiles(growth(pair, "all") for pair in pairs.values())
 print("all instructions: %+.0f%% and %+.0f%%" % growths)
 print("registers: %+d and %+d" % percentiles(new["registers"] - old["registers"] for old, new in pairs.values()))
