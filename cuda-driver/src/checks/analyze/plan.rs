@@ -74,8 +74,6 @@ pub(in crate::checks) struct Plan {
     /// In order of position.
     pub(in crate::checks) batches: Vec<Batch>,
     pub(in crate::checks) is_moved: Vec<bool>,
-    /// Whether a write that needs no check is to a variable of the module.
-    pub(in crate::checks) writes_variables: bool,
 }
 
 /// What addresses that are a constant apart have in common.
@@ -125,11 +123,7 @@ impl Plan {
             flow,
             origins,
             values: Values::new(kernel, flow),
-            plan: Self {
-                batches: Vec::new(),
-                is_moved: vec![false; kernel.code.len()],
-                writes_variables: false,
-            },
+            plan: Self { batches: Vec::new(), is_moved: vec![false; kernel.code.len()] },
             families: HashMap::new(),
             open: None,
             last_writes: vec![None; kernel.registers.all.len()],
@@ -156,18 +150,16 @@ impl Planner<'_, '_> {
     fn cover(&mut self, mut member: Member) {
         let (mut access, guard) = (member.access, self.kernel.code[member.instruction].guard);
         let sum = self.values.address(access.address, access.bits());
-        let is_inside = sum.as_offset().is_some_and(|(region, offset)| {
-            let region = &self.kernel.regions[region];
-            region.space() == access.space
+        let candidates = self.origins.candidates(self.kernel, &access);
+        let is_inside = sum.as_offset().is_some_and(|(id, offset)| {
+            let region = &self.kernel.regions[id];
+            // The other analyses take an access to lie among its candidates.
+            candidates.may_be(id)
+                && region.space() == access.space
                 && !(access.is_write && region.is_read_only())
                 && region.fixed_size().is_some_and(|size| offset + access.bytes <= size)
         });
         if is_inside && access.extent.is_none() {
-            let is_variable = |(region, _): (usize, _)| {
-                matches!(self.kernel.regions[region].kind, Kind::Variable { .. })
-            };
-            self.plan.writes_variables |=
-                access.is_write && sum.as_offset().is_some_and(is_variable);
             return;
         }
 
@@ -175,11 +167,11 @@ impl Planner<'_, '_> {
         if let Some((region, offset)) = sum.as_fixed()
             && matches!(self.kernel.regions[region].kind, Kind::Argument(_))
             && access.space == Space::Global
+            && candidates == Candidates::Among(vec![region])
         {
             access.address = Address { base: Base::Region(region), offset };
             member.access = access;
         }
-        let candidates = self.origins.candidates(self.kernel, &access);
         let check = Check { span: access, candidates: candidates.clone(), members: vec![member] };
         if access.extent.is_some() {
             self.add_batch(check, guard);
