@@ -85,6 +85,14 @@ fn a_load_that_the_compiler_widened_may_end_past_its_array() {
 }
 
 #[test]
+fn an_early_check_does_not_change_a_register_that_is_still_in_use() {
+    case(|| {
+        let body = "st.global.u32 [%y], 1; mad.wide.u32 %y, %i, 4, %y; st.global.u32 [%y], 2;";
+        assert_eq!(Launch::ptx("", body).run(&[zeros(2), U32(1)]).passed()[0], [1, 2]);
+    });
+}
+
+#[test]
 fn null_and_empty_arguments_may_go_unused() {
     case(|| {
         let source = r#"struct Sizes { unsigned n, step; };
