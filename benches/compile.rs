@@ -43,8 +43,9 @@ extern "C" __global__ void fill_column(float* x) {
 /// Names CUTLASS's `include` folder.
 const CUTLASS_VARIABLE: &str = "CUTLASS_INCLUDE";
 
-/// In the order of a round. A miss fills the cache for the hit that follows it.
-const KINDS: [&str; 5] = ["open", "bare", "miss", "hit", "pch"];
+/// In the order of a round. A miss fills the cache for the hit that follows it. The last two also add
+/// a safe launch's checks, and assemble them.
+const KINDS: [&str; 7] = ["open", "bare", "miss", "hit", "pch", "checked miss", "checked hit"];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -89,7 +90,7 @@ fn report(name: &str, source: &str, rounds: usize) -> Result<()> {
         }
         fs::remove_dir_all(&cache)?;
     }
-    let [_, bare, miss, hit, _] = &samples;
+    let [_, bare, miss, hit, ..] = &samples;
     let ratio = |a: &[f64], b: &[f64]| median(a.iter().zip(b).map(|(a, b)| a / b).collect());
     let (speedup, overhead) = (ratio(bare, hit), ratio(miss, bare));
     let times = samples.map(|samples| format!("{:.2}", median(samples))).join(" | ");
@@ -103,7 +104,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn sample(kind: &str, source: &str, cache: &Path) -> Result<Duration> {
-    if !matches!(kind, "open" | "hit") {
+    if !matches!(kind, "open" | "hit" | "checked hit") {
         Nvrtc::get()?;
     }
     let headers = PrecompiledHeaders::new();
@@ -119,6 +120,10 @@ fn sample(kind: &str, source: &str, cache: &Path) -> Result<Duration> {
     match kind {
         "open" => drop(Nvrtc::get()?),
         "bare" => compile_bare(source, cutlass.as_deref())?,
+        // A bundle does that work as a first launch does, and needs no driver.
+        "checked miss" | "checked hit" => {
+            drop(program(source).cache(Cache::at(cache)).bundle(&[ARCHITECTURE])?)
+        }
         "pch" => drop(with_headers(source)?),
         _ => {
             let compiled = program(source).cache(Cache::at(cache)).compile(ARCHITECTURE)?;

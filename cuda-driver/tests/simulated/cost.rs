@@ -99,6 +99,8 @@ fn bad_arguments_are_refused_before_any_driver_call() {
         let other = cuda_driver::Context::new(1)?;
         let (mut foreign, other_mix) = (other.stream()?.upload(&[1_u32])?, Mix::new(&other)?);
         let other_graph = graph_of(&other, |on| on.fill(&mut foreign, 0))?;
+        // A kernel's first launch loads its checks.
+        mix.run(&stream, &mut one, &two)?;
 
         sim.start_log();
         assert_fails!(stream.copy(&two, &mut one), InvalidArgument, "2 elements into 1");

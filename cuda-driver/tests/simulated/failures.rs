@@ -64,12 +64,12 @@ fn program() -> Result<Vec<u32>> {
 }
 
 fn leaked(before: &Ledger, after: &Ledger) -> usize {
-    // The program has one module, and the driver holds its checked kernel as another.
     let more = |kind| after.count(kind) - before.count(kind);
-    KINDS
-        .iter()
-        .map(|&it| if it == Resource::Module { more(it).div_ceil(2) } else { more(it) })
-        .sum()
+    let all: usize = KINDS.into_iter().map(more).sum();
+    // The module's checked kernel is lost with the module. The record of a failed check, which is pinned
+    // memory, is lost with whatever may still write it.
+    let companions = more(Resource::Module) / 2 + more(Resource::PinnedMemory).min(1);
+    (all - companions).max(all.min(1))
 }
 
 /// On a new thread each time, so that a failure to restore the thread's state ends with its run.

@@ -22,7 +22,8 @@ fn fast_math_approximates_division() {
 fn line_info_and_debug_reach_the_code() {
     let program = || uncached(STORE_VALUE).define("VALUE", 1).name("mine.cu");
     let has_lines = |cubin: &[u8]| cubin.windows(11).any(|it| it == b".debug_line");
-    let (plain, with_lines) = (build(&program()), build(&program().line_info(true)));
+    let [plain, with_lines] =
+        [false, true].map(|it| program().line_info(it).compile("sm_80").unwrap());
     assert_contains(plain.ptx(), "\"mine.cu\"");
     assert!(!has_lines(plain.cubin().unwrap()) && has_lines(with_lines.cubin().unwrap()));
     assert_contains(with_lines.ptx(), "mine.cu");

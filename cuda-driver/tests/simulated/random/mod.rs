@@ -24,9 +24,10 @@ fn run_programs(config: Config, first_seed: u64) {
         let stream = ctx.stream()?;
         let gate = Gate::close(&stream);
         let staged = [stream.upload(&[0_u8; 1 << 20])?, stream.upload(&[0])?];
+        drop((gate, staged));
         // It also keeps the record of a failed check, from its first launch on.
         mix.run(&stream, &mut stream.upload(&[0])?, &stream.upload(&[0])?)?;
-        drop((gate, staged, stream));
+        drop(stream);
         let mut all_reuses = 0;
         for seed in first_seed..first_seed + count {
             sim.reseed(seed);
