@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuda_driver::Result;
+use rustc_hash::FxHashMap;
 
 use super::algorithm::Algorithm;
 use super::job::Job;
@@ -29,8 +30,8 @@ type Key = (Problem, Alignments, Precision);
 pub(crate) struct Plans {
     /// The plans whose k is not 0, and those whose k is.
     kept: [Vec<(Key, Plan)>; 2],
-    /// The index of each in its list.
-    places: HashMap<Key, usize>,
+    /// The index of each in its list. The standard hasher would double the cost of a `matmul`.
+    places: FxHashMap<Key, usize>,
     evictions: u64,
 }
 

@@ -14,6 +14,11 @@ pub struct Dim3 {
 }
 
 impl Dim3 {
+    #[inline]
+    pub(crate) fn is_empty(self) -> bool {
+        self.x == 0 || self.y == 0 || self.z == 0
+    }
+
     pub(crate) fn axes(self) -> [u32; 3] {
         [self.x, self.y, self.z]
     }

@@ -60,8 +60,11 @@ pointers! { ViewMut, Write, *mut T:
 impl<'a> Operand<'a> for &'a [Access<'_>] {
     type Raw = ();
 
+    #[inline]
     fn declare(self, declared: &mut Declared<'a>) {
-        self.iter().for_each(|access| declared.push(access.duplicate()));
+        for access in self.iter().filter(|access| !access.is_none()) {
+            declared.push(access.duplicate());
+        }
     }
 }
 

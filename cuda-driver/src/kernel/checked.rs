@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUdeviceptr, CUresult};
+use cuda_sys::driver::CUresult;
 use smallvec::SmallVec;
 
 use super::code::Code;
 use super::sealed::Lent;
+use super::words::{Words, table_of};
 use super::{Function, LaunchConfig};
 use crate::base::{Error, ErrorKind, Result, invalid};
 use crate::ordering::Mode;
@@ -19,30 +20,44 @@ pub(super) struct CheckedKernel {
     /// Which parameters its checks take for buffers.
     pub(super) is_pointer: Box<[bool]>,
     /// What its extra, last parameter holds.
-    pub(super) slots: Box<[Slot]>,
+    pub(super) words: Words,
     pub(super) writes_variables: bool,
     pub(super) needs_cooperative: bool,
     pub(super) _registration: Registration,
 }
 
-/// A `checks::Word`, with those that are the same for every launch worked out.
-pub(super) enum Slot {
-    Limit { parameter: usize, bytes: u64, is_write: bool },
-    Fixed(u64),
-    Reached,
-    ReachedCount,
-}
-
 impl Function {
+    #[inline(always)]
     pub(super) fn launch_checked(
         &self,
         stream: &Stream,
         config: &LaunchConfig,
         lent: Lent<'_, '_>,
     ) -> Result<()> {
+        // With a variable to write, or more to reach, the accesses change.
+        if let Some(checked) = self.checked[0].get()
+            && *checked.is_pointer == *lent.is_pointer
+            && lent.accesses.len() == 1 + lent.is_pointer.len()
+            && !(checked.needs_cooperative || checked.writes_variables)
+            && self.is_plain(&checked.code, stream, config, &lent)
+            && let Some(mut words) = checked.words.few
+        {
+            checked.words.set_limits(&mut words, &lent.accesses[1..]);
+            lent.params[lent.is_pointer.len()] = words.as_mut_ptr().cast();
+            // SAFETY: as in `run_checked`.
+            return unsafe { self.run_plain(&checked.code, stream, config, lent) };
+        }
+        self.launch_in_any_form(stream, config, lent)
+    }
+
+    fn launch_in_any_form(
+        &self,
+        stream: &Stream,
+        config: &LaunchConfig,
+        lent: Lent<'_, '_>,
+    ) -> Result<()> {
+        self.check(config, &lent)?;
         stream.context.refuse_other(self.module.context())?;
-        self.check_config(config)?;
-        self.check_values(&lent)?;
         if config.programmatic_dependency {
             let why = "with a programmatic dependency it may start before its inputs are written";
             return Err(self.refusal(Error::new(ErrorKind::Unsupported, why)));
@@ -58,15 +73,11 @@ impl Function {
                 self.display_name()
             ));
         }
-        if checked.writes_variables {
-            // No borrow backs this write. None is needed, as a module with variables grants no passes.
-            lent.accesses[0].mode = Mode::Write;
-        }
 
         let reached = &lent.accesses[1 + lent.is_pointer.len()..];
-        if reached.is_empty() || !checked.slots.iter().any(|slot| matches!(slot, Slot::Reached)) {
+        if reached.is_empty() || !checked.words.has_table() {
             // SAFETY: there is no table, or the checks do not read it.
-            return unsafe { self.run_checked(&checked, stream, config, lent, (0, 0)) };
+            return unsafe { self.run_checked(&checked, stream, config, lent, [0; 2]) };
         }
         // A graph keeps the table as it keeps any buffer that it reads, so replays copy nothing.
         let recorder = stream.recorder();
@@ -78,32 +89,31 @@ impl Function {
             Lent { params: lent.params, is_pointer: lent.is_pointer, accesses: &mut accesses };
         // SAFETY: the table lists what the launch declares, and is declared itself. It is not one of its
         // own rows, so the kernel cannot change it.
-        unsafe { self.run_checked(&checked, stream, config, lent, (table.as_raw(), table.len())) }
+        unsafe {
+            self.run_checked(&checked, stream, config, lent, [table.as_raw(), table.len() as u64])
+        }
     }
 
     /// # Safety
     ///
     /// `checked` is this kernel's, for these pointers, and `config` has been checked. `table` has the
-    /// address and the length of rows that `lent` declares.
+    /// address and the number of rows that `lent` declares.
     unsafe fn run_checked(
         &self,
         checked: &CheckedKernel,
         stream: &Stream,
         config: &LaunchConfig,
         lent: Lent<'_, '_>,
-        table: (CUdeviceptr, usize),
+        table: [u64; 2],
     ) -> Result<()> {
-        let word = |slot: &Slot| match *slot {
-            Slot::Limit { parameter, bytes, is_write } => {
-                let view = &lent.accesses[1 + parameter];
-                let is_allowed = !is_write || view.mode == Mode::Write;
-                if is_allowed { (view.bytes as u64 + 1).saturating_sub(bytes) } else { 0 }
-            }
-            Slot::Fixed(value) => value,
-            Slot::Reached => table.0,
-            Slot::ReachedCount => table.1 as u64,
-        };
-        let mut words: SmallVec<[u64; 128]> = checked.slots.iter().map(word).collect();
+        if checked.writes_variables {
+            // No borrow backs this write. None is needed, as a module with variables grants no passes.
+            lent.accesses[0].mode = Mode::Write;
+        }
+        let mut words = SmallVec::<[u64; 128]>::new();
+        words.extend_from_slice(&checked.words.fixed);
+        checked.words.set_limits(&mut words, &lent.accesses[1..]);
+        checked.words.set_table(&mut words, table);
         lent.params[lent.is_pointer.len()] = words.as_mut_ptr().cast();
         // SAFETY: the code takes the kernel's parameters, whose sizes the arguments have, and then these
         // words. With them it touches only what `lent` declares.
@@ -112,7 +122,7 @@ impl Function {
 
     /// Whether the checks' extra registers leave room for a launch that the original could do.
     fn has_room(&self, checked: &CheckedKernel, config: &LaunchConfig) -> bool {
-        let threads: u32 = config.block.axes().iter().product();
+        let threads = config.block.x * config.block.y * config.block.z;
         threads <= checked.code.max_threads
             && (!config.cooperative || checked.code.registers <= self.register_limit())
     }
@@ -162,24 +172,4 @@ impl Function {
             _ => error.during(format_args!("cannot load `{name}` with its checks")),
         }
     }
-}
-
-/// The rows of `checks::Word::Reached`: an address, and the bytes that may be read and written.
-fn table_of(reached: &[Access<'_>]) -> Vec<[u64; 3]> {
-    let views = reached.iter().filter(|view| view.bytes > 0);
-    let mut views: Vec<_> = views
-        .map(|it| (it.address, it.address + it.bytes as u64, it.mode == Mode::Write))
-        .collect();
-    views.sort_unstable();
-    // Views that are read may overlap, and a list may be given twice. Any overlap of a read with a
-    // write would break a borrow, and then only reading is allowed.
-    views.dedup_by(|(start, end, is_write), (_, last_end, last_is_write)| {
-        let overlaps = *start < *last_end;
-        if overlaps {
-            (*last_end, *last_is_write) = (*end.max(last_end), *is_write && *last_is_write);
-        }
-        overlaps
-    });
-    let row = |(start, end, is_write)| [start, end - start, if is_write { end - start } else { 0 }];
-    views.into_iter().map(row).collect()
 }

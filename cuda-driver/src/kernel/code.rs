@@ -91,18 +91,37 @@ impl Code {
                     )
                 )
             } else {
-                call!(
-                    primary,
-                    cuLaunchKernel(
-                        f, g.x, g.y, g.z, b.x, b.y, b.z, shared, stream, params, no_extra
-                    )
-                )
+                self.enqueue_plain(primary, config, params, stream)
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`enqueue`](Self::enqueue). `config` has no option but shared memory.
+    #[inline(always)]
+    pub(super) unsafe fn enqueue_plain(
+        &self,
+        primary: &Primary,
+        config: &LaunchConfig,
+        params: *mut *mut c_void,
+        stream: CUstream,
+    ) -> Result<()> {
+        let LaunchConfig { grid: g, block: b, .. } = *config;
+        let (f, shared, no_extra) =
+            (self.handle.get(), config.shared_memory as u32, ptr::null_mut());
+        // SAFETY: promised by the caller.
+        unsafe {
+            call!(
+                primary,
+                cuLaunchKernel(f, g.x, g.y, g.z, b.x, b.y, b.z, shared, stream, params, no_extra)
+            )
         }
     }
 }
 
 impl LaunchConfig {
+    #[inline]
     pub(super) fn needs_attributes(&self) -> bool {
         self.cluster.is_some() || self.programmatic_dependency
     }

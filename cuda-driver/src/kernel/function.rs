@@ -1,5 +1,6 @@
 //! All of a kernel that does not depend on its signature, and what it asks of a launch.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -14,7 +15,7 @@ use super::signature::RustType;
 use super::{LaunchConfig, Module, Parameter};
 use crate::base::{Class, Dim3, Error, ErrorKind, Result, invalid};
 use crate::raw::ComputeCapability;
-use crate::runtime::declared;
+use crate::runtime::{Access, declared};
 
 pub(super) struct Function {
     /// As it was compiled.
@@ -126,7 +127,8 @@ impl Function {
     }
 
     /// The arguments' types and sizes have been checked against the declaration, if there is one.
-    pub(super) fn check_values(&self, lent: &Lent<'_, '_>) -> Result<()> {
+    pub(super) fn check(&self, config: &LaunchConfig, lent: &Lent<'_, '_>) -> Result<()> {
+        self.check_config(config)?;
         if declared(lent.accesses).any(|(it, _)| it.is_only_for_copies.load(Ordering::Relaxed)) {
             let message = format!(
                 "cannot launch {}: this device's kernels cannot read registered memory at its host \
@@ -135,6 +137,16 @@ impl Function {
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        self.check_rules(lent.params, lent.accesses)
+    }
+
+    /// Whether [`check`](Self::check) would take the arguments, if they have passes.
+    #[inline(always)]
+    pub(super) fn has_usual_values(&self, lent: &Lent<'_, '_>) -> bool {
+        self.rules.is_empty() || self.check_rules(lent.params, lent.accesses).is_ok()
+    }
+
+    fn check_rules(&self, params: &[*mut c_void], accesses: &[Access<'_>]) -> Result<()> {
         for (index, rule) in &self.rules {
             let fault = match *rule {
                 // Without the sizes, an argument of no bytes could stand in its place.
@@ -145,14 +157,14 @@ impl Function {
                 }
                 Rule::Bool => {
                     // SAFETY: it points to the argument, which the check of sizes found to be a byte.
-                    let value = unsafe { lent.params[*index].cast::<u8>().read() };
+                    let value = unsafe { params[*index].cast::<u8>().read() };
                     if value <= 1 {
                         continue;
                     }
                     format!("is {value}, and a `bool` is 0 or 1. Pass `u8::from(flag)`.")
                 }
                 Rule::Aligned(alignment) => {
-                    let view = &lent.accesses[1 + index];
+                    let view = &accesses[1 + index];
                     if view.address.is_multiple_of(alignment) || view.bytes == 0 {
                         continue;
                     }

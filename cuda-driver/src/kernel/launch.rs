@@ -1,11 +1,14 @@
 //! Launching a kernel, with checks or without.
+//!
+//! A plain launch is inlined where it is written, since its shape and the number of its arguments are known
+//! there. Any other takes the general path, which also gives the errors.
 
 use std::ptr;
 
 use super::code::{Code, attributes, raw_config};
 use super::sealed::{Lent, Token};
 use super::{Args, Function, Kernel, LaunchConfig, Signature};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::raw::call;
 use crate::runtime::Stream;
 
@@ -56,18 +59,63 @@ impl Stream {
     ) -> Result<()> {
         let function = &*kernel.function;
         args.lend(kernel, Token(()), |lent| {
-            function.check_config(&config)?;
-            function.check_values(&lent)?;
-            // SAFETY: the configuration is checked, and the caller vouches for the kernel.
-            unsafe { function.run(&function.code, self, &config, lent) }
+            // SAFETY: the caller vouches for the kernel.
+            unsafe {
+                if function.is_plain(&function.code, self, &config, &lent) {
+                    return function.run_plain(&function.code, self, &config, lent);
+                }
+                function.check(&config, &lent)?;
+                function.run(&function.code, self, &config, lent)
+            }
         })
     }
 }
 
 impl Function {
+    /// Whether the launch is of the usual kind: it is valid, has no option, and need not wait.
+    #[inline(always)]
+    pub(super) fn is_plain(
+        &self,
+        code: &Code,
+        stream: &Stream,
+        config: &LaunchConfig,
+        lent: &Lent<'_, '_>,
+    ) -> bool {
+        let (limits, block) = (&stream.context.0.limits, config.block);
+        !(config.cooperative || config.needs_attributes())
+            && config.shared_memory <= code.default_shared
+            && config.grid.is_within(limits.max_grid)
+            && block.is_within(limits.max_block)
+            && block.x * block.y * block.z <= code.max_threads.min(self.code.max_threads)
+            && self.required_block.is_none_or(|required| required == block)
+            && self.has_usual_values(lent)
+            && stream.has_passes(lent.accesses)
+    }
+
     /// # Safety
     ///
-    /// `code` is a form of this kernel that may run with `lent`, and `config` has been checked.
+    /// As for [`run`](Self::run), but that [`is_plain`](Self::is_plain) stands for the checks.
+    #[inline(always)]
+    pub(super) unsafe fn run_plain(
+        &self,
+        code: &Code,
+        stream: &Stream,
+        config: &LaunchConfig,
+        lent: Lent<'_, '_>,
+    ) -> Result<()> {
+        let (primary, params) = (stream.context.primary(), lent.params.as_mut_ptr());
+        let launched = stream.enqueue_at_once(
+            lent.accesses,
+            #[inline(always)]
+            // SAFETY: promised by the caller.
+            |raw| unsafe { code.enqueue_plain(primary, config, params, raw) },
+        );
+        launched?.map_err(|error| self.refused_by_driver(error))
+    }
+
+    /// # Safety
+    ///
+    /// `code` is a form of this kernel that may run with `lent`, and the launch has been checked.
     pub(super) unsafe fn run(
         &self,
         code: &Code,
@@ -77,25 +125,27 @@ impl Function {
     ) -> Result<()> {
         let primary = self.module.context().primary();
         self.allow_shared(code, config.shared_memory)?;
-        if config.grid.axes().contains(&0) {
+        if config.grid.is_empty() {
             return stream.context.primary().check_usable();
         }
         stream.enqueue_reaching_peers(lent.accesses, |raw| {
             // SAFETY: promised by the caller.
-            unsafe { code.enqueue(primary, config, lent.params.as_mut_ptr(), raw) }.map_err(
-                |error| {
-                    let name = self.display_name();
-                    match self.required_cluster {
-                        // A fault is earlier work's, so naming this kernel would mislead.
-                        _ if error.is_fatal() => error,
-                        Some(size) => error.during(format_args!(
-                            "cannot launch {name}, whose clusters are {size}"
-                        )),
-                        None => error.during(format_args!("cannot launch {name}")),
-                    }
-                },
-            )
+            unsafe { code.enqueue(primary, config, lent.params.as_mut_ptr(), raw) }
+                .map_err(|error| self.refused_by_driver(error))
         })
+    }
+
+    #[cold]
+    fn refused_by_driver(&self, error: Error) -> Error {
+        let name = self.display_name();
+        match self.required_cluster {
+            // A fault is earlier work's, so naming this kernel would mislead.
+            _ if error.is_fatal() => error,
+            Some(size) => {
+                error.during(format_args!("cannot launch {name}, whose clusters are {size}"))
+            }
+            None => error.during(format_args!("cannot launch {name}")),
+        }
     }
 }
 
@@ -106,8 +156,8 @@ impl<S> Kernel<S> {
     /// [`resident_blocks`](Self::resident_blocks). `config` or the kernel must give a cluster's size.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn resident_clusters(&self, config: LaunchConfig) -> Result<u32> {
-        // The grid is one cluster. An empty cluster is left for `check` to refuse under its own name.
-        let grid = config.cluster.filter(|it| it.x.min(it.y).min(it.z) > 0).unwrap_or(config.grid);
+        // The grid is one cluster. An empty cluster is left for `check_config` to refuse under its own name.
+        let grid = config.cluster.filter(|it| !it.is_empty()).unwrap_or(config.grid);
         let config =
             LaunchConfig { grid, cooperative: false, programmatic_dependency: false, ..config };
         self.function.check_config(&config)?;

@@ -14,6 +14,7 @@ mod module;
 mod parameter;
 mod signature;
 mod tensor_map;
+mod words;
 
 use std::fmt;
 use std::marker::PhantomData;

@@ -22,6 +22,7 @@ impl Stream {
     ///
     /// No element is read, by a kernel, a copy or a library, before it is written.
     #[doc(alias = "cuMemAllocAsync", alias = "cuMemAllocFromPoolAsync")]
+    #[inline(always)]
     pub unsafe fn alloc_uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = byte_size::<T>(len)?;
         if bytes == 0 {

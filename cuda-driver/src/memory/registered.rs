@@ -12,7 +12,7 @@ use cuda_sys::driver::{CU_MEMHOSTREGISTER_READ_ONLY, CUdevice_attribute, CUresul
 
 use super::{Buffer, Pinned, PinnedBuffer, View, byte_size};
 use crate::base::{Error, ErrorKind, Result};
-use crate::ordering::Tracker;
+use crate::ordering::{Mode, Tracker};
 use crate::raw::{Device, Handle, call};
 use crate::runtime::{Context, Disposal, Resource};
 
@@ -74,7 +74,11 @@ impl Context {
             Ok(())
         });
         let resource = Resource::new(self, Tracker::new(), disposal);
-        resource.is_only_for_copies.store(is_only_for_copies, Ordering::Relaxed);
+        if is_only_for_copies {
+            resource.is_only_for_copies.store(true, Ordering::Relaxed);
+            // With no passes, every launch of it takes the path that looks at the flag.
+            resource.tracker.add_unborrowed(Mode::Write);
+        }
         Ok(Registered(Buffer::from_parts(resource, address, bytes)))
     }
 }

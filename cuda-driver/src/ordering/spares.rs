@@ -23,8 +23,10 @@ struct List {
     /// Whether a `Stream` leases the lane. Spares are kept only then, and freed as the lease ends. A
     /// spare holds its context, which holds this list, so otherwise neither would ever be dropped.
     is_open: bool,
-    /// With their sizes. The oldest are at the front.
-    spares: Vec<(usize, Spare)>,
+    /// The oldest are at the front.
+    spares: Vec<Spare>,
+    /// The size of each.
+    sizes: Vec<usize>,
     bytes: usize,
 }
 
@@ -54,6 +56,7 @@ impl Spares {
     pub(crate) fn free_all(&self) {
         let mut list = lock(&self.0);
         let spares = std::mem::take(&mut list.spares);
+        list.sizes.clear();
         list.bytes = 0;
         drop(list);
         drop(spares);
@@ -61,16 +64,18 @@ impl Spares {
 
     /// Keeps `spare`, freeing the oldest to make room, or else gives it back. The lane follows all
     /// its uses.
+    #[inline]
     pub(crate) fn keep(&self, bytes: usize, spare: Spare) -> Option<Spare> {
         let mut list = lock(&self.0);
         while list.is_open && bytes <= MAX_BYTES {
             if list.spares.len() < MAX_COUNT && list.bytes + bytes <= MAX_BYTES {
                 list.bytes += bytes;
-                list.spares.push((bytes, spare));
+                list.sizes.push(bytes);
+                list.spares.push(spare);
                 return None;
             }
-            let (freed, oldest) = list.spares.remove(0);
-            list.bytes -= freed;
+            let oldest = list.spares.remove(0);
+            list.bytes -= list.sizes.remove(0);
             drop(list);
             drop(oldest);
             list = lock(&self.0);
@@ -79,11 +84,12 @@ impl Spares {
     }
 
     /// The newest spare of exactly this size. A larger one would hide overruns from checkers.
+    #[inline]
     pub(crate) fn take<T: Any + Send + Sync>(&self, bytes: usize) -> Option<Arc<T>> {
         let mut list = lock(&self.0);
-        let position = list.spares.iter().rposition(|&(size, _)| size == bytes)?;
-        list.bytes -= bytes;
-        let (_, spare) = list.spares.swap_remove(position);
+        let position = list.sizes.iter().rposition(|&size| size == bytes)?;
+        list.bytes -= list.sizes.swap_remove(position);
+        let spare = list.spares.swap_remove(position);
         drop(list);
         spare.downcast().ok()
     }

@@ -39,14 +39,10 @@ struct WithPasses<'a, I: Iterator<Item = (&'a Tracker, Mode)>> {
 }
 
 impl<'a, I: Iterator<Item = (&'a Tracker, Mode)>> Drop for WithPasses<'a, I> {
-    /// A pass names the tick of the lane's stamp. If the lane has recorded an event since, that event
-    /// does not cover this work, so the resource is stamped again with the new tick.
     fn drop(&mut self) {
-        let (index, tick) = (self.lane.index, self.lane.tick());
+        let (lane, tick) = (self.lane, self.lane.tick());
         for (tracker, mode) in &mut self.accesses {
-            if !tracker.has_pass_stamped(index, tick, mode) {
-                tracker.restamp(self.lane, mode);
-            }
+            tracker.renew_pass(lane, tick, mode);
         }
     }
 }

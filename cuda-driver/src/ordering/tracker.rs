@@ -167,14 +167,20 @@ impl Tracker {
         self.passes.allow(lane, mode)
     }
 
+    /// Follows work that was queued on a pass. `tick` is the lane's, read after the driver call.
+    ///
+    /// A pass names the tick of the lane's stamp. If the lane has recorded an event since, that event
+    /// does not cover this work, so the resource is stamped again.
     #[inline]
-    pub(super) fn has_pass_stamped(&self, lane: u16, tick: u64, mode: Mode) -> bool {
-        self.passes.allow_at(lane, tick, mode)
+    pub(crate) fn renew_pass(&self, lane: LaneRef, tick: u64, mode: Mode) {
+        if !self.passes.allow_at(lane.index, tick, mode) {
+            self.restamp(lane, mode);
+        }
     }
 
     /// Stamps work that was queued without the lock.
     #[cold]
-    pub(super) fn restamp(&self, lane: LaneRef, mode: Mode) {
+    fn restamp(&self, lane: LaneRef, mode: Mode) {
         let mut locked = self.lock_for(mode);
         // The pass can be gone: another thread may have used another part of the same buffer.
         let follows_conflicts = self.has_pass(lane.index, mode);
@@ -272,7 +278,15 @@ impl Tracker {
 
     /// A lane that has used it and already follows its other uses. A free there needs no wait,
     /// which would hold up that lane's later work.
+    #[inline]
     pub(crate) fn last_lane(&mut self) -> Option<LaneRef> {
+        // Most buffers are used on one stream alone.
+        let state = unlocked(&mut self.state);
+        if let [write] = state.writes.as_slice()
+            && state.reads.as_slice().iter().all(|read| read.lane == write.lane)
+        {
+            return Some(write.lane);
+        }
         let mut uses = self.uses();
         let pending = uses.clone().rfind(|stamp| !stamp.lane.is_complete(stamp.tick));
         let last = pending.or_else(|| uses.clone().next_back())?.lane;

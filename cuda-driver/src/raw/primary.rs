@@ -111,14 +111,14 @@ impl Primary {
     }
 
     /// Fails after a fork or a fault, with no driver call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_usable(&self) -> Result<()> {
         refuse_child()?;
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
     /// Makes this context current until the guard drops.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         self.check_usable()?;
         self.make_current()
@@ -133,7 +133,7 @@ impl Primary {
         entered.map_err(|error| self.latch(error.into_lost_device()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn make_current(&self) -> Result<Entered<'_>> {
         // Asked each time, because other libraries in the process change it.
         let mut current = ptr::null_mut();

@@ -34,6 +34,11 @@ impl<'a> Access<'a> {
         Self { ..*self }
     }
 
+    #[inline]
+    pub(crate) fn is_none(&self) -> bool {
+        self.resource.is_none()
+    }
+
     /// Declares nothing. It fills the place of an optional operand in an array of accesses.
     #[inline]
     pub const fn none() -> Self {
@@ -57,10 +62,12 @@ pub struct Declared<'a> {
 
 impl<'a> Declared<'a> {
     #[doc(hidden)]
+    #[inline]
     pub fn push(&mut self, access: Access<'a>) {
         self.accesses.push(access);
     }
 
+    #[inline]
     pub(crate) fn accesses(&self) -> &[Access<'a>] {
         &self.accesses
     }

@@ -33,6 +33,7 @@ pub(crate) struct Usage {
 
 impl Usage {
     /// Counts `bytes` more, and gives the new total.
+    #[inline]
     fn reserve(&self, bytes: usize) -> Result<usize> {
         let limit = self.limit.load(Relaxed);
         let grow = |now: usize| now.checked_add(bytes).filter(|&total| total <= limit);
@@ -45,6 +46,7 @@ impl Usage {
         })
     }
 
+    #[inline]
     pub(crate) fn release(&self, bytes: usize) {
         self.now.fetch_sub(bytes, Relaxed);
     }
@@ -99,6 +101,7 @@ impl Allocator {
         Ok(allocator)
     }
 
+    #[inline(always)]
     pub(crate) fn allocate(
         &self,
         stream: &Stream,
@@ -134,6 +137,7 @@ impl Allocator {
     }
 
     /// Lets go of a dropped buffer's memory, which becomes a spare if nothing else holds it.
+    #[inline]
     pub(crate) fn recycle(mut resource: Arc<Resource>) {
         if let Some(Resource { tracker, disposal, context, .. }) = Arc::get_mut(&mut resource)
             && let Disposal::Pooled { bytes, ref mut is_counted, .. } = *disposal

@@ -35,6 +35,34 @@ impl Stream {
         self.enqueue_allowed(accesses, call)?
     }
 
+    /// Whether [`enqueue_at_once`](Self::enqueue_at_once) may take these accesses, as it usually may.
+    #[inline(always)]
+    pub(crate) fn has_passes(&self, accesses: &[Access<'_>]) -> bool {
+        for (resource, mode) in declared(accesses) {
+            if resource.context != self.context || !resource.tracker.has_pass(self.lane.index, mode)
+            {
+                return false;
+            }
+        }
+        !self.is_capture()
+    }
+
+    /// What `enqueue` comes to where [`has_passes`](Self::has_passes) holds, and `call` cannot panic.
+    #[inline(always)]
+    pub(crate) fn enqueue_at_once<R>(
+        &self,
+        accesses: &[Access<'_>],
+        call: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let _entered = self.context.primary().enter()?;
+        let result = call(self.lane.stream.handle());
+        let tick = self.lane.tick();
+        for (resource, mode) in declared(accesses) {
+            resource.tracker.renew_pass(self.lane, tick, mode);
+        }
+        Ok(result)
+    }
+
     fn enqueue_allowed<R>(
         &self,
         accesses: &[Access<'_>],

@@ -26,6 +26,7 @@ const OPERATIONS: &[(&str, Prepare, &[Target])] = &[
     ("unchecked_launch", |it| it.unchecked_launch(), CHEAPEST),
     ("dynamic_launch", |it| it.dynamic_launch(), &[]),
     ("eager", |it| it.eager(), CHEAPEST),
+    ("unchecked_eager", |it| it.unchecked_eager(), CHEAPEST),
     ("replay_10", |it| it.replay(10), &[]),
     ("replay_1000", |it| it.replay(1000), &[]),
     ("small_upload", |it| it.small_upload(), &[]),

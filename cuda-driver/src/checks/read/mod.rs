@@ -29,7 +29,7 @@ const MAX_KERNEL_BYTES: usize = 32 << 20;
 
 /// Those that the checked kernel keeps. The driver enforces the ones that bound a launch.
 const DIRECTIVES: &str = "maxntid reqntid minnctapersm maxnctapersm maxnreg reqnctapercluster \
-    explicitcluster maxclusterrank";
+    explicitcluster maxclusterrank blocksareclusters";
 
 struct Reader<'a> {
     texts: &'a [String],
@@ -150,7 +150,8 @@ fn directives<'a>(lexer: &mut Lexer<'a>) -> Result<Vec<(&'a str, Vec<u64>)>> {
             Some("pragma") => lexer.skip_past(";")?,
             Some(word) if is_among(word, DIRECTIVES) && kept.iter().all(|it| it.0 != word) => {
                 let mut numbers = Vec::new();
-                while word != "explicitcluster" && (numbers.is_empty() || lexer.eat(",")) {
+                let has_numbers = !matches!(word, "explicitcluster" | "blocksareclusters");
+                while has_numbers && (numbers.is_empty() || lexer.eat(",")) {
                     numbers.push(lexer.number::<std::num::NonZeroU64>()?.get());
                 }
                 kept.push((word, numbers));

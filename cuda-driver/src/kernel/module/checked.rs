@@ -10,12 +10,13 @@ use cuda_sys::driver::{CUdeviceptr, CUfunction_attribute, CUmodule};
 
 use super::{Module, c_name, jit, ptx};
 use crate::base::{Error, ErrorKind, Result, lock};
-use crate::checks::{Checked, Source, Word};
+use crate::checks::{Checked, Source};
 use crate::kernel::Function;
-use crate::kernel::checked::{CheckedKernel, Slot};
+use crate::kernel::checked::CheckedKernel;
 use crate::kernel::code::Code;
 use crate::kernel::failure::Failures;
 use crate::kernel::parameter::Declaration;
+use crate::kernel::words::Words;
 use crate::ordering::Mode;
 use crate::raw::{Handle, Primary, call};
 
@@ -126,21 +127,8 @@ impl Module {
         };
         let registration =
             context.register_checks(Box::new(move |record| failures.explain(record)))?;
-        let slot = |word: &Word| {
-            Ok(match *word {
-                Word::Limit { parameter, bytes, is_write } => {
-                    Slot::Limit { parameter, bytes, is_write }
-                }
-                Word::Variable { ref symbol, bytes } => {
-                    Slot::Fixed(self.address_of(symbol, bytes)?)
-                }
-                Word::Reached => Slot::Reached,
-                Word::ReachedCount => Slot::ReachedCount,
-                Word::Record => Slot::Fixed(registration.record),
-                Word::Tag => Slot::Fixed(registration.tag),
-            })
-        };
-        let slots = words.iter().map(slot).collect::<Result<_>>()?;
+        let address_of = |symbol: &str, bytes| self.address_of(symbol, bytes);
+        let words = Words::new(&words, &registration, address_of)?;
 
         let cubin = origin.and_then(|origin| (origin.assemble)(&ptx));
         let mut load = |image: &[u8]| self.load_form(forms, &function.name, image);
@@ -158,7 +146,7 @@ impl Module {
         Ok(CheckedKernel {
             code,
             is_pointer,
-            slots,
+            words,
             writes_variables,
             needs_cooperative,
             _registration,

@@ -43,6 +43,11 @@ pub trait Contender {
     /// adds the input and the next weights, and drops the input. The output is the next input.
     fn eager(&self) -> Result<Operation>;
 
+    /// The same, with the launch of `unchecked_launch`.
+    fn unchecked_eager(&self) -> Result<Operation> {
+        self.eager()
+    }
+
     /// Replays a graph of this many launches, each of which adds weights of its own.
     fn replay(&self, kernels: u32) -> Result<Operation>;
 

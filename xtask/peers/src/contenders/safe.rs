@@ -34,6 +34,28 @@ impl Safe {
         let weights = context.stream()?.upload(&[1.0; LEN])?;
         Ok(Self { context, model: Arc::new(Model { axpy, weights }) })
     }
+
+    fn eager_operation<const IS_CHECKED: bool>(&self) -> Result<Operation> {
+        let stream = self.context.stream()?;
+        let add: Add = Module::from_ptx(&self.context, ADD)?.kernel("add")?;
+        let (weights, first) = (weights(&stream, WEIGHTS)?, stream.alloc_zeroed(LEN)?);
+        let once = move |input: &mut Buffer<f32>, run: usize| {
+            let (add, stream, n) = (black_box(&add), black_box(&stream), black_box(LEN as u32));
+            let (weights, len) = (&weights[run % WEIGHTS], OUTPUT_LENS[run % OUTPUT_LENS.len()]);
+            // SAFETY: the kernel writes the first `n` elements, and no others are read.
+            let mut output = unsafe { stream.alloc_uninit(len) }?;
+            let (config, args) = (LaunchConfig::new(1, n), (&*input, weights, &mut output, n));
+            if IS_CHECKED {
+                stream.launch(add, config, args)?;
+            } else {
+                // SAFETY: the kernel touches the first `n` elements of each buffer.
+                unsafe { stream.launch_unchecked(add, config, args) }?;
+            }
+            *input = output;
+            Ok(())
+        };
+        Ok(Operation::with_state(first, once, |input| Some(input.as_raw())))
+    }
 }
 
 impl Model {
@@ -101,19 +123,11 @@ impl Contender for Safe {
     }
 
     fn eager(&self) -> Result<Operation> {
-        let stream = self.context.stream()?;
-        let add: Add = Module::from_ptx(&self.context, ADD)?.kernel("add")?;
-        let (weights, first) = (weights(&stream, WEIGHTS)?, stream.alloc_zeroed(LEN)?);
-        let once = move |input: &mut Buffer<f32>, run: usize| {
-            let (add, stream, n) = (black_box(&add), black_box(&stream), black_box(LEN as u32));
-            let (weights, len) = (&weights[run % WEIGHTS], OUTPUT_LENS[run % OUTPUT_LENS.len()]);
-            // SAFETY: the kernel writes the first `n` elements, and no others are read.
-            let mut output = unsafe { stream.alloc_uninit(len) }?;
-            stream.launch(add, LaunchConfig::new(1, n), (&*input, weights, &mut output, n))?;
-            *input = output;
-            Ok(())
-        };
-        Ok(Operation::with_state(first, once, |input| Some(input.as_raw())))
+        self.eager_operation::<true>()
+    }
+
+    fn unchecked_eager(&self) -> Result<Operation> {
+        self.eager_operation::<false>()
     }
 
     fn replay(&self, kernels: u32) -> Result<Operation> {
