@@ -155,3 +155,14 @@ fn a_write_to_a_variable_is_reported_even_where_it_needs_no_check() {
     assert!(writes("red.global.add.u32 [count], 1;"));
     assert!(!writes("ld.global.u32 %r0, [count]; st.u32 [%y], %r0;"));
 }
+
+#[test]
+fn the_directives_of_a_declared_block_size_are_kept() {
+    let directives = [".blocksareclusters", ".reqntid 512", ".reqnctapercluster 1"];
+    let text = format!(
+        ".version 9.0\n.target sm_90\n.address_size 64\n.entry k() {} {{ ret; }}",
+        directives.join(" ")
+    );
+    let ptx = Source::new(vec![text]).instrument("k", &[], None).unwrap().ptx;
+    assert!(directives.iter().all(|it| ptx.contains(it)), "{ptx}");
+}
