@@ -64,8 +64,16 @@ fn the_linked_cubin_loads_without_the_drivers_linker() {
         unsafe { sim.substitute_ptx(&linked_cubin(&linked()), marked.ptx()) };
         let ctx = Context::new(0).unwrap();
         sim.start_log();
-        assert_eq!(run(&linked().kernel(&ctx, "k").unwrap()), -1);
-        assert_eq!(run(&linked().bundle(&["sm_90"]).unwrap().kernel(&ctx, "k").unwrap()), -1);
+        let (stream, bundle) = (ctx.stream().unwrap(), linked().bundle(&["sm_90"]).unwrap());
+        for kernel in [linked().kernel(&ctx, "k").unwrap(), bundle.kernel(&ctx, "k").unwrap()] {
+            // The checked form is made from the units' PTX, so it does not have the mark.
+            assert_eq!(run(&kernel), 41);
+            let mut x = stream.upload(&[20]).unwrap();
+            // SAFETY: it writes one element.
+            unsafe { stream.launch_unchecked(&kernel, LaunchConfig::new(1, 1), (&mut x,)) }
+                .unwrap();
+            assert_eq!(stream.download(&x).unwrap(), [-1]);
+        }
         assert!(!driver_links(sim));
     });
 }

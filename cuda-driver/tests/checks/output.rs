@@ -166,3 +166,14 @@ fn the_directives_of_a_declared_block_size_are_kept() {
     let ptx = Source::new(vec![text]).instrument("k", &[], None).unwrap().ptx;
     assert!(directives.iter().all(|it| ptx.contains(it)), "{ptx}");
 }
+
+#[test]
+fn a_load_that_may_poll_stays_one_access() {
+    let loads = |name: &str| {
+        let body =
+            format!("{name}.v4.u32 {{%r0, %r1, %r2, %r3}}, [%y]; st.v2.u32 [%y], {{%r0, %r2}};");
+        let ptx = instrument([module("", &body)]).unwrap().ptx;
+        ptx.lines().filter(|line| line.starts_with("ld.") && line.contains(".v4.")).count()
+    };
+    assert_eq!(["ld", "ld.volatile", "ld.cg"].map(loads), [0, 1, 1]);
+}

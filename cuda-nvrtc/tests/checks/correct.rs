@@ -176,6 +176,7 @@ fn the_used_bytes_of_a_shortened_load_keep_their_values() {
             "bfe.s64 %d1, %d0, 12, 27;",
             "shr.s64 %d2, %d0, 20; cvt.s16.s64 %r0, %d2; cvt.s64.s16 %d1, %r0;",
             "mov.b64 {%r0, %r1}, %d0; prmt.b32 %r2, %r0, %r1, 0x5D10; cvt.u64.u32 %d1, %r2;",
+            "shl.b64 %d2, %d0, 5; not.b64 %d3, %d2; neg.s64 %d4, %d3; and.b64 %d1, %d4, 0xffffff;",
             "mul.lo.s64 %d2, %d0, %d0; and.b64 %d1, %d2, 0xfffff;",
         ];
         for step in uses.chain(others.map(String::from)) {

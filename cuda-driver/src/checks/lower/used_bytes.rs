@@ -16,7 +16,10 @@ pub(super) fn used_bytes(kernel: &Kernel<'_>) -> Vec<u64> {
         for it in &kernel.code {
             let sources = it.sources().iter().enumerate();
             let reads = sources.flat_map(|(index, source)| {
-                let is_plain = matches!(source, Operand::Register(_));
+                let is_plain = matches!(
+                    (it.opcode, source),
+                    (_, Operand::Register(_)) | ("st", Operand::Vector(_))
+                );
                 let bytes = if is_plain { needed(it, index, &used) } else { ALL };
                 source.registers().map(move |register| (register, bytes))
             });
@@ -67,8 +70,9 @@ fn needed(it: &Instruction<'_>, index: usize, used: &[u64]) -> u64 {
             let picked = (0..result.min(4)).map(|byte| (picks >> (4 * byte) & 7) as u64);
             picked.filter(|it| it / 4 == index as u64).map(|it| it % 4 + 1).max().unwrap_or(0)
         }
+        ("shl", _, _) if index == 0 => result,
         // No bit of these results depends on a higher bit of a source.
-        ("mov" | "add" | "sub" | "and" | "or" | "xor", [ty], _)
+        ("mov" | "add" | "sub" | "and" | "or" | "xor" | "not" | "neg", [ty], _)
         | ("mul" | "mad", ["lo", ty], _)
             if is_integer(ty) =>
         {

@@ -24,9 +24,10 @@ pub(super) fn narrow_loads(kernel: &mut Kernel<'_>) {
             kernel.code.push(load);
             continue;
         };
-        // An ordered load must stay one access, and a parameter is never too short for its loads.
-        let is_ordered = ["volatile", "relaxed", "acquire"].iter().any(|it| load.has(it));
-        let may_shorten = is_integer(ty) && !is_ordered && load.space() != Space::Param;
+        // A kernel may poll with these, and so needs each to stay one access. The compiler widens none.
+        let may_poll = ["volatile", "relaxed", "acquire", "cg", "cv"].iter().any(|it| load.has(it));
+        // A parameter is never too short for its loads.
+        let may_shorten = is_integer(ty) && load.space() != Space::Param;
         let short = match lanes[last] {
             Operand::Register(it) if may_shorten && it.bits <= 64 && used[it.index] < bytes => {
                 Some(it)
@@ -38,7 +39,7 @@ pub(super) fn narrow_loads(kernel: &mut Kernel<'_>) {
         let is_near_limit = address.offset > i64::from(i32::MAX) - 64;
         // A single narrower load has read its address by the time that it writes.
         let is_single = lanes.len() == 1 && use_of(first).is_power_of_two();
-        if is_whole || (overwrites_address && !is_single) || is_near_limit {
+        if is_whole || may_poll || (overwrites_address && !is_single) || is_near_limit {
             kernel.code.push(load);
             continue;
         }
