@@ -195,7 +195,7 @@ mod unusable {
 }
 
 #[test]
-fn an_optimized_kernel_with_variables_is_launched_safely() {
+fn an_optimized_kernel_with_variables_is_launched_safely_since_12_9() {
     isolated(Config::new(), |_| {
         let helper = "static __device__ int table[3] = {1, 2, 3}; __device__ int calls;
             namespace math { __device__ int twice(int x) { return table[x % 3] * x + calls++; } }";
